@@ -1,0 +1,83 @@
+"""The spec and its float64 reference, in NumPy alone.
+
+The three functions here take arrays in (N, C, spatial...) order and return float64. `stride`,
+`dilation` and `output_pad` are one integer or one per axis. `pad` is that too, with (before, after)
+pairs allowed per axis, or "same", "same_lower" or "valid". An invalid call raises ValueError.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opconform.reference.arguments import Pad, describe
+from opconform.reference.call import Array
+from opconform.reference.operators import OPERATORS
+
+__all__ = ["conv", "conv_transpose", "prelu"]
+
+
+def prelu(x: ArrayLike, w: ArrayLike) -> Array:
+    """max(0, x) + w * min(0, x), with one slope, or one for each index of axis 1."""
+    return _evaluate("prelu", x, w, None)
+
+
+def conv(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: int | Sequence[int] = 1,
+    pad: Pad = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    pad_mode: str = "zeros",
+) -> Array:
+    """Cross-correlation with a weight of shape (out, in / groups, kernel...)."""
+    return _evaluate(
+        "conv",
+        x,
+        w,
+        bias,
+        stride=stride,
+        pad=pad,
+        dilation=dilation,
+        groups=groups,
+        pad_mode=pad_mode,
+    )
+
+
+def conv_transpose(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: int | Sequence[int] = 1,
+    pad: Pad = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    output_pad: int | Sequence[int] = 0,
+) -> Array:
+    """The adjoint of `conv`, with a weight of shape (in, out / groups, kernel...)."""
+    return _evaluate(
+        "conv_transpose",
+        x,
+        w,
+        bias,
+        stride=stride,
+        pad=pad,
+        dilation=dilation,
+        groups=groups,
+        output_pad=output_pad,
+    )
+
+
+def _evaluate(
+    op: str, x: ArrayLike, w: ArrayLike, bias: ArrayLike | None, **arguments: object
+) -> Array:
+    given = {"x": x, "w": w, "bias": bias}
+    inputs = {name: np.asarray(a, np.float64) for name, a in given.items() if a is not None}
+    call = describe(op, **{name: array.shape for name, array in inputs.items()}, **arguments)
+    if broken := OPERATORS[op].violation(call):
+        shapes = ", ".join(f"{name} is {array.shape}" for name, array in inputs.items())
+        raise ValueError(f"invalid {op} ({shapes}). Clause {broken.id}: {broken.text}")
+    with np.errstate(all="ignore"):
+        return OPERATORS[op].evaluate(call, inputs)["y"]

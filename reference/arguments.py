@@ -1,0 +1,58 @@
+"""From arguments as people write them to a `Call` with one value per axis."""
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any, TypeVar
+
+from opconform.reference.call import NAMED_PADDING, PAD_MODES, Call, Shape
+from opconform.reference.formats import FORMATS
+from opconform.reference.operators import OPERATORS
+
+Pad = int | str | Sequence[int | Sequence[int]]
+C = TypeVar("C", bound=Call)
+
+
+def describe(op: str, x: Shape, w: Shape, **arguments: Any) -> Call:
+    return describe_as(Call, op, x, w, **arguments)
+
+
+def describe_as(kind: type[C], op: str, x: Shape, w: Shape, **arguments: Any) -> C:
+    """Fill in defaults. Raises ValueError for arguments that mean nothing, not for invalid calls."""
+    dtype = arguments.setdefault("dtype", "float32")
+    arguments = {"w_dtype": dtype, "bias_dtype": dtype} | arguments
+    if arguments.get("bias") is None:
+        arguments["bias_dtype"] = dtype
+    if "stride" not in OPERATORS[op].keys:
+        return kind(op, x, w, **arguments)
+
+    rank = max(len(x) - 2, 0)
+    for name, default in (("stride", 1), ("dilation", 1), ("output_pad", 0)):
+        arguments[name] = tuple(map(index, _per_axis(name, arguments.get(name, default), rank)))
+    pad = arguments.get("pad", 0)
+    if not isinstance(pad, str):
+        arguments["pad"] = tuple(map(_pair, _per_axis("pad", pad, rank)))
+    elif pad not in NAMED_PADDING:
+        raise ValueError(f"pad is {pad!r}; the named paddings are {', '.join(NAMED_PADDING)}")
+    call = kind(op, x, w, **arguments)
+
+    if call.pad_mode not in PAD_MODES:
+        raise ValueError(f"pad_mode is {call.pad_mode!r}; the modes are {', '.join(PAD_MODES)}")
+    if call.pad_mode != "zeros" and (call.negative or 0 in call.size):
+        raise ValueError(
+            f"pad_mode={call.pad_mode} needs an input to repeat and no negative padding"
+        )
+    if dtype not in FORMATS:
+        raise ValueError(f"the spec covers {op} in {', '.join(FORMATS)}, not in {dtype}")
+    return call
+
+
+def _per_axis(name: str, value: Any, rank: int) -> list[Any]:
+    values = list(value) if hasattr(value, "__len__") else [value]
+    if len(values) not in (1, rank):
+        raise ValueError(f"{name} has {len(values)} values, but x has {rank} spatial axes")
+    return values * rank if len(values) == 1 else values
+
+
+def _pair(value: Any) -> tuple[int, int]:
+    before, after = value if hasattr(value, "__len__") else (value, value)
+    return index(before), index(after)

@@ -1,0 +1,181 @@
+"""What a correct result may be: float64 values, a bound for each element, and allowed variants."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from opconform.reference.call import Array, Arrays, Call
+from opconform.reference.formats import FORMATS, Format, accumulator
+from opconform.reference.operator import Answer
+from opconform.reference.operators import OPERATORS
+
+#: What is known about the inputs. `integer`: whole numbers. `random`: drawn independently, so that
+#: rounding errors do not line up. `sparse`: random, and mostly zero. `any`: nothing.
+Nature = Literal["integer", "random", "sparse", "any"]
+
+#: n independent roundings stay within this many times sqrt(n) roundoffs. The worst order, a running
+#: sum of like-signed terms, has a standard deviation under a third of sqrt(n): this is 9 sigma.
+RANDOM_WALK = 3.0
+#: Winograd and FFT kernels err in proportion to the largest sum nearby, not to the element's own.
+#: This many roundoffs admits F(4x4, 3x3); TF32 errs by 8192.
+TRANSFORM = 128.0
+
+
+def agrees(actual: Array, value: Array | float, bound: Array | float) -> Any:
+    """Element by element. NaN agrees with NaN, and the two zeros with each other."""
+    return (
+        (np.abs(actual - value) <= bound) | (actual == value) | np.isnan(actual) & np.isnan(value)
+    )
+
+
+def effective_bits(actual: Array, value: Array) -> float | None:
+    """The significand width whose rounding would give this much error, in the root mean square."""
+    finite = np.isfinite(actual) & np.isfinite(value)
+    error, signal = (actual - value)[finite], value[finite]
+    noise, power = float(error @ error), float(signal @ signal)
+    if not (0 < noise < np.inf and 0 < power < np.inf):
+        return None
+    return float(np.log2(power) - np.log2(noise)) / 2 - 1
+
+
+class Expectation:
+    """Everything but `values` is worked out on demand: a result that equals them needs no bound."""
+
+    def __init__(self, call: Call, inputs: Arrays, nature: Nature) -> None:
+        self.call, self.inputs, self.nature = call, inputs, nature
+        self.operator = OPERATORS[call.op]
+        self.outputs = self.operator.outputs(call)
+        self.values = self.operator.evaluate(call, inputs)
+
+    @cached_property
+    def choices(self) -> list[Answer]:
+        """The answers to questions that the spec leaves open for these inputs."""
+        choices = self.operator.choices(self.call, self.inputs, self.values)
+        return [choice for choice in choices if choice.where.any()]
+
+    @cached_property
+    def bounds(self) -> Arrays:
+        """How far each element may be from its value. docs/judging.md derives this."""
+        sums_in, bounds = accumulator(self.call.dtype), {}
+        for name, value in self.values.items():
+            result, sums = self._format(name), self._sums[name]
+            # n terms take n roundings. The last one is the result's own, added below.
+            steps = np.maximum(self._terms[name] - (sums_in == result), 0)
+            if self.nature != "any":
+                steps = np.minimum(steps, RANDOM_WALK * np.sqrt(steps))
+            # The reference rounds too, which matters when the result is float64.
+            bound = steps * ((sums_in.roundoff + 2.0**-53) * sums + sums_in.smallest)
+            if name in self._intermediates:
+                narrow = FORMATS[self.call.dtype if name == "y" else self._narrowest]
+                underflow = self._terms[name] * narrow.smallest
+                bound = bound + narrow.roundoff * self._intermediates[name] + underflow
+            bound = bound + result.spacing(np.abs(value) + bound) / 2
+            judged_exactly = ~np.isfinite(value) | ~np.isfinite(bound) | (sums == 0)
+            if self.nature == "integer":
+                judged_exactly |= sums <= 2.0 ** FORMATS[self._narrowest].bits
+            bounds[name] = np.where(judged_exactly, 0.0, bound)
+        return bounds
+
+    def loose_bound(self, name: str, format: Format) -> Array:
+        """The error of a kernel that holds its inputs, sums and result in a narrower format."""
+        steps = 4 + np.sqrt(self._terms[name])
+        return np.asarray(self.bounds[name] + steps * format.roundoff * self._sums[name])
+
+    def allowances(self, name: str) -> Iterator[Answer]:
+        """Results outside the bound that sound arithmetic can still give."""
+        value, sums, bound = self.values[name], self._sums[name], self.bounds[name]
+        result, sums_in = self._format(name), accumulator(self.call.dtype)
+        finite = np.isfinite(value)
+
+        overflows = np.abs(value) + bound > result.largest
+        yield Answer("", name, finite & overflows, np.copysign(np.inf, value))
+        if np.max(self._terms[name], initial=0) > 1:
+            partial_sum_overflows = (sums > result.largest) & ~np.isnan(value) | np.isinf(sums)
+            for outcome in (np.inf, -np.inf, np.nan):
+                yield Answer("", name, partial_sum_overflows, outcome)
+            yield Answer("", name, np.isinf(sums), 0.0, np.inf)  # The reference overflowed too.
+
+        if self.nature != "integer":
+            flushes = "subnormals=flushed"
+            tiny = np.abs(value) - bound < result.smallest_normal
+            yield Answer(flushes, name, tiny, 0.0)
+            lost = self._terms[name] * sums_in.smallest_normal
+            if name in self._intermediates:
+                lost = lost + result.smallest_normal
+            yield Answer(flushes, name, finite & (sums > 0), value, lost)
+            if flushed := self._flushed:
+                yield Answer(flushes, name, np.True_, flushed.values[name])
+                for choice in flushed.choices:
+                    if choice.output == name:
+                        yield choice._replace(convention=flushes)
+
+        # Beside the largest finite values, a transform's error would excuse anything.
+        largest_sum = sums.max(initial=0)
+        if self.operator.transformable(self.call) and name != "dbias" and self._moderate:
+            slack = TRANSFORM * sums_in.roundoff * largest_sum
+            slack = min(slack, 0.25) if self.nature == "integer" else slack
+            yield Answer("algorithm=winograd_or_fft", name, finite, value, slack)
+
+    def answers(self, name: str) -> list[tuple[Array, Array]]:
+        """All allowed results as (value, bound) pairs, for judging somewhere else.
+
+        An element is right if it agrees with any pair. The first pair is the reference's.
+        """
+        value, bound = self.values[name], self.bounds[name]
+        widest, others = bound, []
+        for answer in (*(c for c in self.choices if c.output == name), *self.allowances(name)):
+            if answer.value is value:
+                widest = np.where(answer.where, np.maximum(widest, bound + answer.slack), widest)
+                continue
+            other = np.where(answer.where, answer.value, value)
+            reach = np.where(answer.where, bound + answer.slack, bound)
+            if not (agrees(other, value, bound) & (reach <= bound)).all():
+                others.append((other, reach))
+        return [(value, widest), *others]
+
+    def _format(self, name: str) -> Format:
+        return FORMATS[self.outputs[name][1]]
+
+    @property
+    def _narrowest(self) -> str:
+        return min(self.call.dtype, self.call.w_dtype, key=lambda dtype: FORMATS[dtype].bits)
+
+    @cached_property
+    def _finite_inputs(self) -> Arrays:
+        return {name: np.where(np.isfinite(a), a, 0.0) for name, a in self.inputs.items()}
+
+    @cached_property
+    def _moderate(self) -> bool:
+        largest = FORMATS[self.call.dtype].largest
+        return all(np.abs(array).max(initial=0) < largest for array in self._finite_inputs.values())
+
+    @cached_property
+    def _sums(self) -> Arrays:
+        return self.operator.magnitudes(self.call, self._finite_inputs)
+
+    @cached_property
+    def _terms(self) -> dict[str, Any]:
+        if self.nature != "sparse":
+            return self.operator.terms(self.call)
+        # Adding zero is exact, so a deep sum of few real terms is held to a shallow sum's bound.
+        signs = {name: np.sign(array) for name, array in self.inputs.items()}
+        return self.operator.magnitudes(self.call, signs)
+
+    @cached_property
+    def _intermediates(self) -> Arrays:
+        if FORMATS[self._narrowest] == accumulator(self.call.dtype):
+            return {}  # Rounding to the accumulator's own format is already counted.
+        return self.operator.intermediates(self.call, self.inputs, self.values, self._sums)
+
+    @cached_property
+    def _flushed(self) -> "Expectation | None":
+        """The expectation for a backend that reads subnormal inputs as zero, if there are any."""
+        dtypes = {"dy": self.call.dtype} | {
+            k: dtype for k, (_, dtype) in self.call.operands.items()
+        }
+        flushed = {name: FORMATS[dtypes[name]].flush(a) for name, a in self.inputs.items()}
+        if all(np.array_equal(flushed[k], self.inputs[k], equal_nan=True) for k in flushed):
+            return None
+        return Expectation(self.call, flushed, self.nature)

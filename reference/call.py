@@ -1,0 +1,143 @@
+"""One call of an operator: its shapes, arguments and types, and the geometry that follows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Arrays = dict[str, Array]
+Shape = tuple[int, ...]
+Padding = tuple[tuple[int, int], ...]
+
+NAMED_PADDING = ("same", "same_lower", "valid")
+#: Our names for the padding modes, and NumPy's.
+PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+@dataclass(frozen=True)
+class Call:
+    """Shapes are in logical order, (N, C, spatial...). Per-axis arguments have one entry an axis.
+
+    The call may be invalid, and the derived values still exist, so that an adapter can hand it to
+    its framework unchanged.
+    """
+
+    op: str
+    x: Shape
+    w: Shape
+    stride: Shape = ()
+    pad: Padding | str = ()
+    pad_mode: str = "zeros"
+    output_pad: Shape = ()
+    dilation: Shape = ()
+    groups: int = 1
+    bias: Shape | None = None
+    dtype: str = "float32"
+    w_dtype: str = "float32"
+    bias_dtype: str = "float32"
+    x_type: str = "tensor"
+    w_type: str = "tensor"
+    grad: bool = False
+
+    @property
+    def transposed(self) -> bool:
+        return self.op == "conv_transpose"
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.size)
+
+    @property
+    def batch(self) -> int:
+        return self.x[0] if self.x else 1
+
+    @property
+    def in_channels(self) -> int:
+        return self.x[1] if len(self.x) > 1 else 1
+
+    @property
+    def out_channels(self) -> int:
+        if len(self.w) < 2:
+            return self.in_channels
+        return self.w[1] * max(self.groups, 1) if self.transposed else self.w[0]
+
+    @property
+    def size(self) -> Shape:
+        return self.x[2:]
+
+    @property
+    def kernel(self) -> Shape:
+        """One length for each spatial axis of x, even if the weight has the wrong rank."""
+        return (self.w[2:] + (1,) * self.rank)[: self.rank]
+
+    @property
+    def taps(self) -> int:
+        return prod(self.kernel)
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups == self.in_channels > 1
+
+    @cached_property
+    def span(self) -> Shape:
+        """The extent of the dilated kernel."""
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=False))
+
+    @cached_property
+    def padding(self) -> Padding:
+        """(before, after) on each axis, with `same`, `same_lower` and `valid` resolved."""
+        if not isinstance(self.pad, str):
+            return self.pad
+        if self.pad == "valid":
+            return ((0, 0),) * self.rank
+        padding = []
+        for n, k, s, extra in zip(self.size, self.span, self.stride, self.output_pad, strict=True):
+            # A transposed total is negative when the stride exceeds the kernel: the output then
+            # runs on past the last window.
+            total = k + extra - s if self.transposed else max(k - 1 - (n - 1) % max(s, 1), 0)
+            before = (max(total, 0) + (self.pad == "same_lower")) // 2
+            padding.append((before, total - before))
+        return tuple(padding)
+
+    @property
+    def before(self) -> Shape:
+        return tuple(before for before, _ in self.padding)
+
+    @property
+    def after(self) -> Shape:
+        return tuple(after for _, after in self.padding)
+
+    @property
+    def padded(self) -> bool:
+        return any(map(any, self.padding))
+
+    @property
+    def symmetric(self) -> bool:
+        return self.before == self.after
+
+    @property
+    def negative(self) -> bool:
+        """Whether the caller asked for negative padding."""
+        return not isinstance(self.pad, str) and any(min(pair) < 0 for pair in self.pad)
+
+    @cached_property
+    def out(self) -> Shape:
+        """The output's spatial size: 0 on an axis where no window fits."""
+        if not self.stride:
+            return self.size
+        axes = zip(self.size, self.span, self.stride, self.padding, self.output_pad, strict=True)
+        if self.transposed:
+            return tuple(max((n - 1) * s + k - sum(p) + extra, 0) for n, k, s, p, extra in axes)
+        return tuple(max((n + sum(p) - k) // max(s, 1) + 1, 0) for n, k, s, p, _ in axes)
+
+    @cached_property
+    def operands(self) -> dict[str, tuple[Shape, str]]:
+        """The shape and dtype of each tensor that the operator takes, in argument order."""
+        operands = {"x": (self.x, self.dtype), "w": (self.w, self.w_dtype)}
+        if self.bias is not None:
+            operands["bias"] = (self.bias, self.bias_dtype)
+        return operands
