@@ -1,0 +1,63 @@
+"""Covering arrays: choosing cases so that the combinations of their features all occur."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from opconform.case import Case
+from opconform.suites.design.features import features
+
+#: More than any feature has.
+LEVELS = 16
+
+
+def levels_of(cases: Sequence[Case]) -> Any:
+    """A row for each case of one operator, with each feature's level as a small number."""
+    columns = zip(*(features(case).values() for case in cases), strict=True)
+    numbered = []
+    for column in columns:
+        numbers = {level: number for number, level in enumerate(dict.fromkeys(column))}
+        assert len(numbers) <= LEVELS
+        numbered.append([numbers[level] for level in column])
+    return np.array(numbered, np.int32).T
+
+
+def count_combinations(levels: Any, strength: int) -> int:
+    """How many different pairs (strength 2) or triples (3) of levels the rows hold."""
+    groups = _feature_groups(levels, strength)
+    seen = np.zeros(len(groups) * LEVELS**strength, bool)
+    for start in range(0, len(levels), 256):
+        seen[_combinations(levels[start : start + 256], groups)] = True
+    return int(seen.sum())
+
+
+def choose(candidates: Sequence[Case], count: int) -> list[Case]:
+    """Take the candidates in heats, and from each the one that adds the most rare triples.
+
+    A triple still counts, at a quarter of the weight, each time that it is covered again: one case
+    can meet a fault's conditions and still hide it.
+    """
+    levels = levels_of(candidates)
+    groups = _feature_groups(levels, 3)
+    worth = np.ones(len(groups) * LEVELS**3, np.float32)
+    heat, chosen = len(candidates) // count, []
+    for start in range(0, heat * count, heat):
+        triples = _combinations(levels[start : start + heat], groups)
+        winner = int(worth[triples].sum(axis=1, dtype=float).argmax())
+        worth[triples[winner]] /= 4
+        chosen.append(candidates[start + winner])
+    return chosen
+
+
+def _feature_groups(levels: Any, strength: int) -> Any:
+    return np.array(list(combinations(range(levels.shape[1]), strength)))
+
+
+def _combinations(levels: Any, groups: Any) -> Any:
+    """One number for each row and group of features, unique to the group and its levels."""
+    codes = np.arange(len(groups), dtype=np.int32)
+    for feature in groups.T:
+        codes = codes * LEVELS + levels[:, feature]
+    return codes

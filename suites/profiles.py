@@ -1,0 +1,64 @@
+"""The profiles: `smoke`, `standard` and `full`, each holding all of the one before."""
+
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from zlib import crc32
+
+from opconform import adapters
+from opconform.errors import unknown
+from opconform.reference.operators import OPERATORS
+from opconform.suites.design.draws import Dice, draw
+
+PROFILES = ("smoke", "standard", "full")
+CASES = Path(__file__).parent / "cases"
+#: Further calls that `full` draws for each operator.
+FULL_DRAWS = {"prelu": 3000, "conv": 18000, "conv_transpose": 9000}
+_THIRD_DATA = (
+    "special",
+    "special",
+    "special",
+    "special_w",
+    "special_w",
+    "positive",
+    "sparse",
+    "wide",
+)
+
+
+def profile(name: str) -> list[str]:
+    """Canonical lines. Those of one call are adjacent, and share a compiled kernel."""
+    if name not in PROFILES:
+        raise unknown("profile", name, PROFILES)
+    lines = [*_read("sources"), *_read("smoke")]
+    for op in OPERATORS:
+        lines += with_data(_read(op)[:20])
+    if name != "smoke":
+        lines += [*_read("boundaries"), *_read("grid"), *_read("precision"), *regressions()]
+        for file in (*OPERATORS, "networks"):
+            lines += with_data(_read(file))
+    if name == "full":
+        for op, count in FULL_DRAWS.items():
+            dice = Dice(f"full {op}")
+            lines += with_data(draw(op, dice, n % 3 == 0).line for n in range(count))
+    return list(dict.fromkeys(lines))
+
+
+def with_data(calls: Iterable[str]) -> Iterator[str]:
+    """New data costs little once a call is compiled: exact, real, and a third kind by its hash."""
+    for call in calls:
+        third = _THIRD_DATA[crc32(call.encode()) % len(_THIRD_DATA)]
+        yield from (call, f"{call} data=real", f"{call} data={third}")
+
+
+def regressions() -> Iterator[str]:
+    """Every backend is given the example of each backend's known deviations."""
+    for path in sorted(Path(adapters.__file__).parent.glob("*.toml")):
+        entries = tomllib.loads(path.read_text(encoding="utf-8"))["deviation"]
+        yield from (entry["example"] for entry in entries)
+
+
+def _read(name: str) -> list[str]:
+    """Our own files hold canonical lines, which a test checks, so they need no parsing."""
+    lines = (CASES / f"{name}.cases").read_text(encoding="utf-8").splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
