@@ -1,0 +1,5 @@
+"""One file for each backend, and beside it that backend's known deviations.
+
+`name.py` is a framework's default mode, and `name` is both its module and our extra for it.
+`name_mode.py` is the opt-in backend `name-mode`. A file that starts with `_` is shared code.
+"""

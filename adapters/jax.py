@@ -1,0 +1,161 @@
+"""JAX, with each call under `jit`."""
+
+import os
+from typing import Any
+
+# Otherwise the first worker takes most of a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from numpy.typing import NDArray
+
+from opconform.adapter import Adapter, Function
+from opconform.adapters._axes import channels_first, channels_last
+from opconform.case import Case
+from opconform.machine import cache_folder
+
+NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+class Jax(Adapter):
+    strided = False
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        return list(dict.fromkeys(["cpu", _kind(jax.devices()[0])]))
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if jax.config.jax_compilation_cache_dir is None:
+            # JAX keys its cache by program, version and flags, and the folder adds the processor.
+            jax.config.update("jax_compilation_cache_dir", str(cache_folder("jax")))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+    def version(self) -> str:
+        return str(jax.__version__)
+
+    def device_name(self) -> str:
+        return "" if self.device == "cpu" else str(jax.devices(self.device)[0].device_kind)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "jax_default_matmul_precision": jax.config.jax_default_matmul_precision,
+            "jax_enable_x64": "for float64 cases only",
+        }
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.op != "prelu" and not case.rank:
+            return "the adapter convolves over 1 or more axes"
+        if case.violation and case.violation.id == "E9":
+            return "JAX has no output_pad argument to check"
+        if case.transposed and case.groups != 1 and not case.computable:
+            return "JAX has no groups argument to check in a transposed convolution"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        return case.bias is not None or case.pad_mode != "zeros"
+
+    def prepare(self, case: Case) -> None:
+        jax.config.update(
+            "jax_enable_x64", "float64" in (case.dtype, case.w_dtype, case.bias_dtype)
+        )
+
+    def tensor(self, array: NDArray[Any], dtype: str) -> Any:
+        return jax.device_put(array.astype(dtype), jax.devices(self.device)[0])
+
+    def device_of(self, tensor: Any) -> str:
+        return _kind(*tensor.devices())
+
+    def compile(self, case: Case, operator: Function) -> Function:
+        compiled: Function = jax.jit(operator)
+        return compiled
+
+    def differentiate(self, case: Case, operator: Function) -> Function:
+        def step(dy: Any, *tensors: Any) -> Any:
+            y, pull_back = jax.vjp(operator, *tensors)
+            return y, *pull_back(dy)
+
+        return self.compile(case, step)
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        """JAX has no PReLU, but `leaky_relu` broadcasts its slope."""
+        if case.w_type == "tensor":
+            w = (
+                jnp.expand_dims(w, range(len(case.w), len(case.w) + case.rank))
+                if case.x
+                else w.squeeze()
+            )
+        return jax.nn.leaky_relu(x, w)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        padding = case.pad.upper() if isinstance(case.pad, str) else case.padding
+        if case.pad_mode != "zeros":
+            x = jnp.pad(x, ((0, 0), (0, 0), *case.padding), NUMPY_MODES[case.pad_mode])
+            padding = "VALID"
+        y = lax.conv_general_dilated(
+            _enter(case, x),
+            w,
+            window_strides=case.stride,
+            padding=padding,
+            rhs_dilation=case.dilation,
+            dimension_numbers=_axes(case),
+            feature_group_count=case.groups,
+        )
+        return _leave(case, y, bias)
+
+    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        # JAX pads the spread-out input, where others crop the output.
+        axes = zip(case.span, case.padding, case.output_pad, strict=True)
+        padding = [(k - 1 - before, k - 1 - after + extra) for k, (before, after), extra in axes]
+        if case.groups == 1:
+            named = case.pad == "same" and not any(case.output_pad)
+            y = lax.conv_transpose(
+                _enter(case, x),
+                w,
+                strides=case.stride,
+                padding="SAME" if named else padding,
+                rhs_dilation=case.dilation,
+                dimension_numbers=_axes(case),
+                transpose_kernel=True,
+            )
+            return _leave(case, y, bias)
+        # conv_transpose has no groups. This is the general call that it is shorthand for.
+        w = w.reshape(case.groups, case.w[0] // case.groups, *case.w[1:]).swapaxes(1, 2)
+        w = w.reshape(case.out_channels, case.w[0] // case.groups, *case.kernel)
+        y = lax.conv_general_dilated(
+            _enter(case, x),
+            jnp.flip(w, tuple(range(2, len(case.w)))),
+            window_strides=(1,) * case.rank,
+            padding=padding,
+            lhs_dilation=case.stride,
+            rhs_dilation=case.dilation,
+            dimension_numbers=_axes(case),
+            feature_group_count=case.groups,
+        )
+        return _leave(case, y, bias)
+
+
+def _axes(case: Case) -> tuple[str, str, str]:
+    spatial = "UVTDHW"[-case.rank :]
+    data = f"N{spatial}C" if case.layout == "channels_last" else f"NC{spatial}"
+    return data, f"OI{spatial}", data
+
+
+def _enter(case: Case, x: Any) -> Any:
+    return x.transpose(channels_last(len(case.x))) if case.layout == "channels_last" else x
+
+
+def _leave(case: Case, y: Any, bias: Any) -> Any:
+    if case.layout == "channels_last":
+        y = y.transpose(channels_first(len(case.x)))
+    if case.bias is not None:
+        y = y + jnp.expand_dims(bias, tuple(range(-case.rank, 0)))
+    return y
+
+
+def _kind(device: Any) -> str:
+    if device.platform != "gpu":
+        return str(device.platform).lower()
+    return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"

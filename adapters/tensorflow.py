@@ -1,0 +1,172 @@
+"""TensorFlow in eager mode, with its default channels-last calls. PReLU is Keras's layer."""
+
+import os
+from typing import Any
+
+# Otherwise the first worker takes all of a GPU's memory.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ["KERAS_BACKEND"] = "tensorflow"
+
+import keras
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from opconform.adapter import Adapter, Function
+from opconform.adapters._axes import channels_first, channels_last, kernel_first
+from opconform.case import Case
+
+DEVICE_TYPES = {"cpu": "CPU", "cuda": "GPU", "mps": "GPU", "tpu": "TPU", "xpu": "XPU"}
+
+
+class TensorFlow(Adapter):
+    strided = False
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        present = {device.device_type for device in tf.config.list_physical_devices()}
+        other_gpu = "mps" if tf.test.is_built_with_cuda() else "cuda"
+        return [
+            name for name, kind in DEVICE_TYPES.items() if kind in present and name != other_gpu
+        ]
+
+    def version(self) -> str:
+        return str(tf.__version__)
+
+    def device_name(self) -> str:
+        device = tf.config.list_physical_devices(DEVICE_TYPES[self.device])[0]
+        return str(tf.config.experimental.get_device_details(device).get("device_name", ""))
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "keras": keras.__version__,
+            "tensor_float_32": tf.config.experimental.tensor_float_32_execution_enabled(),
+            "TF_ENABLE_ONEDNN_OPTS": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
+        }
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.op == "prelu":
+            return None
+        if case.rank not in (1, 2, 3):
+            return "TensorFlow convolves over 1 to 3 axes"
+        if case.groups < 1:
+            return "TensorFlow has no groups argument: it infers them from the shapes"
+        if case.transposed and case.groups > 1:
+            return "TensorFlow has no grouped transposed convolution"
+        if case.pad_mode not in ("zeros", "reflect"):
+            return f"tf.pad has no {case.pad_mode} mode"
+        if (
+            case.transposed
+            and case.violation
+            and case.violation.id == "E9"
+            and _padding(case) is None
+        ):
+            return "TensorFlow has no output_pad argument to check"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        return case.op != "prelu" and (case.bias is not None or _padding(case) is None)
+
+    def tensor(self, array: NDArray[Any], dtype: str) -> Any:
+        with tf.device(DEVICE_TYPES[self.device]):
+            return tf.constant(array.astype(dtype))
+
+    def dtype(self, tensor: Any) -> str:
+        return str(tensor.dtype.name)
+
+    def device_of(self, tensor: Any) -> str:
+        kind = tf.DeviceSpec.from_string(tensor.device).device_type
+        return self.device if kind == DEVICE_TYPES[self.device] else str(kind).lower()
+
+    def prepare(self, case: Case) -> None:
+        if self.device != "cpu":  # An operator with no kernel there must fail, not move to the CPU.
+            tf.config.set_soft_device_placement(False)
+
+    def compile(self, case: Case, operator: Function) -> Function:
+        def placed(*tensors: Any) -> Any:
+            with tf.device(DEVICE_TYPES[self.device]):
+                return operator(*tensors)
+
+        return placed
+
+    def differentiate(self, case: Case, operator: Function) -> Function:
+        def step(dy: Any, *tensors: Any) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch(tensors)
+                y = operator(*tensors)
+            return y, *tape.gradient(y, tensors, dy)
+
+        return self.compile(case, step)
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        shared = [1] if case.w == (1,) and len(case.x) > 1 else []
+        layer = keras.layers.PReLU(shared_axes=[*shared, *range(2, len(case.x))], dtype=case.dtype)
+        layer.build(case.x)
+        if case.w_type == "tensor":  # Keras has a slope for each element of one batch item.
+            w = tf.reshape(
+                w, (*case.w, *(1,) * case.rank) if len(case.x) > 1 or case.w != (1,) else ()
+            )
+        y, _ = layer.stateless_call([w], [], x)
+        return y
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        x = tf.transpose(x, channels_last(len(case.x)))
+        w = tf.transpose(w, kernel_first(len(case.w)))
+        padding = _padding(case)
+        if padding is None:
+            mode = "CONSTANT" if case.pad_mode == "zeros" else "REFLECT"
+            x = tf.pad(x, ((0, 0), *case.padding, (0, 0)), mode)
+            padding = "VALID"
+        strides, dilations = [1, *case.stride, 1], [1, *case.dilation, 1]
+        if _depthwise(case):
+            w = tf.reshape(w, (*case.kernel, case.groups, case.out_channels // case.groups))
+            y = tf.nn.depthwise_conv2d(x, w, strides, padding, dilations=case.dilation)
+        else:
+            y = getattr(tf.nn, f"conv{case.rank}d")(x, w, strides, padding, dilations=dilations)
+        return _finish(case, y, bias)
+
+    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        x = tf.transpose(x, channels_last(len(case.x)))
+        w = tf.transpose(w, kernel_first(len(case.w)))
+        padding = _padding(case)
+        # Without the padding, ask for the whole output and then crop it.
+        crop = case.padding if padding is None else ((0, 0),) * case.rank
+        size = [n + a + max(b, 0) for n, (a, b) in zip(case.out, crop, strict=True)]
+        y = getattr(tf.nn, f"conv{case.rank}d_transpose")(
+            x,
+            w,
+            output_shape=(case.batch, *size, case.out_channels),
+            strides=list(case.stride),
+            padding=padding or "VALID",
+            dilations=list(case.dilation),
+        )
+        if padding is None:
+            y = tf.slice(y, (0, *case.before, 0), (case.batch, *case.out, case.out_channels))
+        return _finish(case, y, bias)
+
+
+def _padding(case: Case) -> Any:
+    """The `padding` argument that says it all, if there is one."""
+    if case.pad_mode != "zeros":
+        return None
+    if case.pad == "same" and not any(case.output_pad):
+        return "SAME"
+    if not case.padded:
+        return "VALID"
+    # Only the 2-D calls take amounts, and not the dilated depthwise one.
+    explicit = case.rank == 2 and not (_depthwise(case) and max(case.dilation) > 1)
+    if explicit and (case.negative or min(case.after) >= 0):
+        return [[0, 0], *map(list, case.padding), [0, 0]]
+    return None
+
+
+def _depthwise(case: Case) -> bool:
+    """Whether `depthwise_conv2d` takes the case: it needs equal strides, and 1 if dilated."""
+    if not (case.op == "conv" and case.rank == 2 and case.depthwise and case.computable):
+        return False
+    return case.stride[0] == case.stride[1] and 1 in (case.stride[0], max(case.dilation))
+
+
+def _finish(case: Case, y: Any, bias: Any) -> Any:
+    if case.bias is not None:
+        y = tf.nn.bias_add(y, bias)
+    return tf.transpose(y, channels_first(len(case.x)))

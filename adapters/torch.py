@@ -1,0 +1,134 @@
+"""PyTorch in eager mode."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from opconform.adapter import Adapter, Function
+from opconform.case import Case
+
+
+class Torch(Adapter):
+    @classmethod
+    def devices(cls) -> list[str]:
+        accelerators = {"cuda": torch.cuda, "mps": torch.backends.mps, "xpu": torch.xpu}
+        return ["cpu", *(name for name, module in accelerators.items() if module.is_available())]
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if device == "mps" and os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0":
+            raise RuntimeError("unset PYTORCH_ENABLE_MPS_FALLBACK: it hides runs on the CPU")
+
+    def version(self) -> str:
+        return str(torch.__version__)
+
+    def device_name(self) -> str:
+        named = self.device in ("cuda", "xpu")
+        return str(getattr(torch, self.device).get_device_name()) if named else ""
+
+    def settings(self) -> dict[str, Any]:
+        settings = {
+            "threads": torch.get_num_threads(),
+            "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+            "mkldnn": torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled,
+            "float32_matmul_precision": torch.get_float32_matmul_precision(),
+        }
+        if self.device == "cuda":
+            cudnn = torch.backends.cudnn
+            settings |= {"cudnn": cudnn.version(), "cudnn.allow_tf32": cudnn.allow_tf32}
+        return settings
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.op != "prelu" and case.rank not in (1, 2, 3):
+            return "torch convolves over 1 to 3 axes"
+        if self.device == "mps" and "float64" in (case.dtype, case.w_dtype, case.bias_dtype):
+            return "MPS has no float64"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        """torch pads both sides alike, except for a convolution's `same` with stride 1."""
+        return not (case.symmetric or (case.op == "conv" and _named(case)))
+
+    def tensor(self, array: NDArray[Any], dtype: str) -> Any:
+        return torch.from_numpy(array).to(self.device, getattr(torch, dtype))
+
+    def view(self, storage: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        return storage.as_strided(shape, strides, offset)
+
+    def array(self, tensor: Any) -> NDArray[Any]:
+        array: NDArray[Any] = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(
+            force=True
+        )
+        return array
+
+    def device_of(self, tensor: Any) -> str:
+        return str(tensor.device.type)
+
+    def differentiate(self, case: Case, operator: Function) -> Function:
+        forward = self.compile(case, operator)
+
+        def step(dy: Any, *tensors: Any) -> Any:
+            y = forward(*(tensor.requires_grad_() for tensor in tensors))
+            return y, *torch.autograd.grad(y, tensors, dy)
+
+        return step
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        return F.prelu(x, w)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        padding = case.pad if _named(case) else case.before
+        if self.composed(case) or (case.pad_mode != "zeros" and not case.computable):
+            mode = "constant" if case.pad_mode == "zeros" else case.pad_mode
+            x = F.pad(x, [n for pair in reversed(case.padding) for n in pair], mode)
+            padding = (0,) * case.rank
+        elif case.pad_mode != "zeros":  # Only the layer has padding modes.
+            layer = getattr(torch.nn, f"Conv{case.rank}d")(
+                *(case.in_channels, case.out_channels, case.kernel, case.stride, padding),
+                *(case.dilation, case.groups, case.bias is not None, case.pad_mode, "meta"),
+            )
+            return torch.func.functional_call(layer, {"weight": w, "bias": bias}, x)
+        conv = getattr(F, f"conv{case.rank}d")
+        return conv(
+            x,
+            w,
+            bias,
+            stride=case.stride,
+            padding=padding,
+            dilation=case.dilation,
+            groups=case.groups,
+        )
+
+    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        # The call crops what both sides have in common, and F.pad crops the rest.
+        common = tuple(min(before, max(after, 0)) for before, after in case.padding)
+        short = [max(c - after, 0) for c, after in zip(common, case.after, strict=True)]
+        extra = tuple(map(sum, zip(case.output_pad, short, strict=True)))
+        conv = getattr(F, f"conv_transpose{case.rank}d")
+        y = conv(
+            x,
+            w,
+            bias,
+            stride=case.stride,
+            padding=common,
+            output_padding=extra,
+            groups=case.groups,
+            dilation=case.dilation,
+        )
+        if case.symmetric:
+            return y
+        rest = [
+            min(c - n, 0)
+            for c, pair in zip(common[::-1], case.padding[::-1], strict=True)
+            for n in pair
+        ]
+        return F.pad(y, rest)
+
+
+def _named(case: Case) -> bool:
+    """Whether torch takes the padding by its name."""
+    return case.pad == "valid" or (case.pad == "same" and set(case.stride) == {1})

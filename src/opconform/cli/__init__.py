@@ -1,0 +1,37 @@
+"""The command line. Commands import pandas, ONNX and the like only when they run."""
+
+import sys
+
+import typer
+
+from opconform.cli import catalogue, models, reporting, running, triaging, vectors
+from opconform.errors import BackendError, UsageError
+
+app = typer.Typer(
+    help="A conformance suite for PReLU and convolution.\n\n"
+    "Exit status: 0 nothing unexpected, 1 unexpected findings, 2 could not run.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(running.run)
+app.command()(running.check)
+app.command()(triaging.repro)
+app.command()(triaging.hunt)
+app.command()(triaging.accept)
+app.command()(models.model)
+app.command()(reporting.report)
+app.command()(reporting.diff)
+app.command()(vectors.export)
+app.command()(vectors.verify)
+app.command("list")(catalogue.list_cases)
+app.command()(catalogue.backends)
+
+
+def main() -> None:
+    try:
+        app(prog_name="opconform")
+    except (BackendError, UsageError, OSError) as error:
+        print(f"opconform: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,57 @@
+"""`list` and `backends`: what there is to run, and what there is to run it on."""
+
+from contextlib import ExitStack
+from typing import Annotated
+
+from rich.text import Text
+from typer import Option
+
+from opconform.cli import terminal
+from opconform.engine import registry
+from opconform.engine.session import Plan, open_targets
+from opconform.suites import profiles
+from opconform.suites.coverage import coverage
+
+
+def list_cases(
+    profile: Annotated[
+        str | None, Option(help="Print this profile's cases, as a case file.")
+    ] = None,
+) -> None:
+    """Show how much each profile covers, or list the cases of one."""
+    if profile:
+        lines = profiles.profile(profile)
+        shares = "; ".join(f"{name} {share}" for name, share in coverage(lines).items())
+        print("\n".join([f"# {profile}: {len(lines):,} checks; {shares}", *lines]))
+        return
+    table = terminal.table(
+        "profile", "checks", "clauses", "pairs of features", "triples of features"
+    )
+    for name in profiles.PROFILES:
+        lines = profiles.profile(name)
+        table.add_row(name, f"{len(lines):,}", *map(str, coverage(lines).values()))
+    terminal.show_table(table)
+
+
+def backends() -> None:
+    """Show every backend, with its version and devices or the command that installs it."""
+    found: dict[str, list[str]] = {}
+    starting = [*registry.defaults(), *registry.plugged_in()]
+    with ExitStack() as stack:
+        for target in open_targets(Plan(backends=starting), stack) if starting else ():
+            header = target.header
+            device = " ".join(filter(None, [header["device"], header.get("device_name")]))
+            found.setdefault(header["backend"], [header.get("version", "")]).append(
+                target.problem or device
+            )
+    table = terminal.table("backend", "runs", "version", "devices")
+    for name in [*registry.builtin(), *registry.plugged_in()]:
+        missing = ["", f"not installed: {registry.install_command(name)}"]
+        version, *devices = found.get(name) or found.get(registry.framework(name), missing)
+        runs = (
+            "by default"
+            if name == registry.framework(name) and name in registry.builtin()
+            else "when named"
+        )
+        table.add_row(Text(name), runs, Text(version), Text(", ".join(devices)))
+    terminal.show_table(table)

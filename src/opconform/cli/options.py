@@ -1,0 +1,58 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from opconform import machine
+from opconform.engine.pool import Policy
+from opconform.engine.session import Plan
+from opconform.selection import comma_separated
+
+RESULTS = Path("opconform-results")
+
+Line = Annotated[str, Argument(help="A case line, in quotes: 'conv x=1x1x8x8 w=1x1x3x3 pad=1'.")]
+Backends = Annotated[
+    list[str] | None,
+    Option(
+        "--backend",
+        metavar="A,B",
+        help="Names, ./adapter.py or module:Class. Default: every installed framework.",
+    ),
+]
+Devices = Annotated[
+    list[str] | None, Option("--device", metavar="A,B", help="Default: every device present.")
+]
+Profile = Annotated[str | None, Option(help="smoke, standard (the default) or full.")]
+CaseFiles = Annotated[
+    list[Path] | None, Option("--cases", metavar="FILE", help="A file of case lines; repeatable.")
+]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results and report.html.")]
+Jobs = Annotated[int | None, Option("--jobs", "-j", min=1, help="Workers. Default: one a core.")]
+Timeout = Annotated[
+    float | None, Option(min=0.1, help="Seconds for one small check. Default: 30 on most backends.")
+]
+DeviationFiles = Annotated[
+    list[Path] | None,
+    Option("--deviations", metavar="FILE", help="More known deviations; repeatable."),
+]
+NoKnown = Annotated[bool, Option("--no-known", help="Switch all known deviations off.")]
+
+
+def make_plan(
+    backends: list[str] | None,
+    devices: list[str] | None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    deviations: list[Path] | None = None,
+    no_known: bool = False,
+    **rest: Any,
+) -> Plan:
+    return Plan(
+        backends=comma_separated(backends),
+        devices=[device.lower() for device in comma_separated(devices)],
+        deviations=None if no_known else deviations or (),
+        policy=Policy(jobs or machine.cores(), timeout),
+        **rest,
+    )

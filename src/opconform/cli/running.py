@@ -1,0 +1,127 @@
+"""`run` and `check`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from typer import Exit, Option
+
+from opconform.case import Case, shape_text
+from opconform.cli import options, terminal
+from opconform.engine.session import Plan, exit_status, run_cases
+from opconform.explain import details
+from opconform.results import Run, failed
+from opconform.selection import select
+from opconform.syntax import parse_case
+from opconform.triage.grouping import SHRINK_SECONDS, triage
+
+ShrinkSeconds = Annotated[
+    float, Option(min=0, help="Time to spend on shrinking each backend's new findings.")
+]
+
+
+def run(
+    backend: options.Backends = None,
+    device: options.Devices = None,
+    profile: options.Profile = None,
+    cases: options.CaseFiles = None,
+    out: options.Out = options.RESULTS,
+    exit_first: Annotated[
+        bool, Option("-x", "--exit-first", help="Stop at the first unexpected failure.")
+    ] = False,
+    jobs: options.Jobs = None,
+    shard: Annotated[str, Option(metavar="I/N", help="Run the i-th of n parts.")] = "",
+    timeout: options.Timeout = None,
+    deviations: options.DeviationFiles = None,
+    no_known: options.NoKnown = False,
+    shrink_seconds: ShrinkSeconds = SHRINK_SECONDS,
+) -> None:
+    """Run a profile or case files, and write the results and a report."""
+    name, lines = select(profile, cases or (), shard)
+    plan = options.make_plan(backend, device, jobs, timeout, deviations, no_known)
+    run_and_report(
+        lines,
+        replace(plan, out=out, profile=name, shard=shard, stop_at_first=exit_first),
+        shrink_seconds,
+    )
+
+
+def run_and_report(
+    lines: list[str], plan: Plan, shrink_seconds: float = SHRINK_SECONDS
+) -> NoReturn:
+    with terminal.progress() as watch:
+        runs = run_cases(
+            lines, plan, watch, partial(triage, policy=plan.policy, seconds=shrink_seconds)
+        )
+    terminal.show_runs(runs)
+    if plan.out:
+        terminal.write_report(plan.out)
+    raise Exit(exit_status(runs))
+
+
+def check(
+    line: options.Line,
+    backend: options.Backends = None,
+    device: options.Devices = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write results and a report.")
+    ] = None,
+    shrink: Annotated[
+        bool, Option("--shrink", help="Reduce a failure to its smallest case.")
+    ] = False,
+    timeout: options.Timeout = None,
+    deviations: options.DeviationFiles = None,
+) -> None:
+    """Run one case on every backend, side by side. Exits 1 on any failure, known or not."""
+    case = parse_case(line)
+    plan = options.make_plan(backend, device, None, timeout, deviations, out=out, profile="check")
+    _show_case(case)
+    seconds = 10 * SHRINK_SECONDS if shrink else 0
+    wanted = partial(triage, policy=plan.policy, seconds=seconds, known_too=True)
+    runs = run_cases([case.line], plan, triage=wanted if shrink or out else None)
+    for result in runs:
+        _show_result(result)
+    terminal.show_problems(runs)
+    if out:
+        terminal.write_report(out)
+    raise Exit(exit_status(runs, strict=True))
+
+
+def _show_case(case: Case) -> None:
+    terminal.console.print(case.line, style="bold")
+    lines = {}
+    if case.violation:
+        lines["invalid"] = f"{case.violation.id}: {case.violation.text}"
+    if case.computable:
+        lines["output"] = f"{shape_text(case.output_shape)} {case.dtype}"
+    if case.computable and case.stride:
+        lines["padding"] = (
+            ",".join(f"{a}:{b}" for a, b in case.padding) + " (before:after on each axis)"
+        )
+        if isinstance(case.pad, str):
+            lines["explicit"] = replace(case, pad=case.padding).line
+        if not case.symmetric:
+            verb = "crop the output" if case.transposed else "pad the input"
+            lines["porting"] = f"one padding for both sides cannot say this: {verb} separately"
+    terminal.show_details(lines)
+
+
+def _show_result(result: Run) -> None:
+    for row in result.rows:
+        notes = [row.get("convention", ""), "composed" if row.get("composed") else ""]
+        if not failed(row):
+            notes.append(row.get("message") or (f"raised {row['error']}" if "error" in row else ""))
+        if "bits" in row:
+            notes.append(f"{row['bits']} effective bits")
+        note = "; ".join(filter(None, notes))
+        heading = f"{terminal.target_name(result.header):<32} {row['status']}{f'  [{note}]' if note else ''}"
+        terminal.console.print(heading, style="red" if failed(row) else None)
+        if failed(row):
+            lines = details(row, result.header)
+            del lines["case"], lines["rerun"]
+            for finding in result.findings:
+                if "needs" in finding:
+                    lines["smallest"] = finding["smallest"]["case"]
+                    lines["needs"] = ", ".join(finding["needs"]) or "nothing in particular"
+            terminal.show_details(lines)

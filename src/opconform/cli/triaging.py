@@ -1,0 +1,79 @@
+"""`repro`, `hunt` and `accept`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from opconform.cli import options, terminal
+from opconform.deviations import USER_FILE
+from opconform.engine.backend import Backend
+from opconform.engine.session import exit_status
+from opconform.results import Run, read_runs
+from opconform.syntax import parse_case
+from opconform.triage import hunting
+
+
+def repro(
+    line: options.Line,
+    backend: Annotated[str, Option(help="A name, ./adapter.py or module:Class.")],
+    device: str = "cpu",
+) -> None:
+    """Print a standalone script for one case. It exits non-zero when the fault occurs."""
+    case = parse_case(line)
+    with Backend(backend, deviations=None) as source:
+        print(source.script(device.lower(), case.line), end="")
+
+
+def hunt(
+    backend: options.Backends = None,
+    device: options.Devices = None,
+    seconds: Annotated[float, Option(min=1, help="For the whole command.")] = 60,
+    seed: Annotated[int, Option(help="The same seed tries the same cases in the same order.")] = 0,
+    out: options.Out = options.RESULTS,
+    jobs: options.Jobs = None,
+    timeout: options.Timeout = None,
+    deviations: options.DeviationFiles = None,
+    no_known: options.NoKnown = False,
+) -> None:
+    """Search beyond the profiles for a given time, then shrink and group what was found."""
+    plan = options.make_plan(
+        backend, device, jobs, timeout, deviations, no_known, out=out, profile=f"hunt {seed}"
+    )
+    with terminal.progress() as watch:
+        runs = hunting.hunt(plan, seconds, seed, watch)
+    terminal.show_runs(runs)
+    for run in runs:
+        if run.findings:
+            path = out / f"hunt-{run.header['id']}.cases"
+            path.write_text(_case_file(run), encoding="utf-8")
+            terminal.console.print(f"Cases: {path.resolve()}")
+    terminal.write_report(out)
+    raise Exit(exit_status(runs))
+
+
+def _case_file(run: Run) -> str:
+    entries = (
+        f"# {'Known' if finding['known'] else 'New'}: {finding['title']}\n{finding['smallest']['case']}\n"
+        for finding in run.findings
+    )
+    return "\n".join(entries)
+
+
+def accept(
+    results: Annotated[list[Path] | None, Argument(help=f"Default: {options.RESULTS}.")] = None,
+    to: Annotated[Path, Option(metavar="FILE", help="The file to add the drafts to.")] = USER_FILE,
+) -> None:
+    """Draft a known deviation for each unexpected finding. Each then needs a reason from you."""
+    from opconform.triage.drafting import append_drafts
+
+    latest = {
+        (run.header["backend"], run.header["device"], run.header.get("profile")): run
+        for run in sorted(
+            read_runs(results or [options.RESULTS]), key=lambda run: run.header.get("started", "")
+        )
+    }
+    if count := append_drafts(latest.values(), to):
+        terminal.console.print(f"Drafted {count} in {to}. Review each, and write its reason.")
+    else:
+        terminal.console.print("There is nothing new to accept.")

@@ -1,0 +1,159 @@
+"""Known deviations: failures that are understood, and so do not fail a run."""
+
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion
+
+from opconform.case import Case
+from opconform.conditions import condition
+from opconform.errors import UsageError, unknown
+from opconform.results import FAILURES, Row
+from opconform.syntax import parse_case
+
+FORMAT = 1
+KINDS = ("bug", "convention", "limit")
+#: Read from the working directory, if it is there, on top of the files beside the adapter.
+USER_FILE = Path("opconform-deviations.toml")
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """One `[[deviation]]` table. docs/deviations.md describes the fields."""
+
+    id: str
+    kind: str
+    reason: str
+    when: str
+    status: tuple[str, ...]
+    example: str = ""
+    # These narrow the failure, and an empty one does not.
+    output: tuple[str, ...] = ()
+    diagnosis: tuple[str, ...] = ()
+    error: tuple[str, ...] = ()
+    message: tuple[str, ...] = ()
+    # These narrow where it is expected.
+    backends: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    versions: str = ""
+    hardware: str = ""
+    intermittent: bool = False
+    corrupts_memory: bool = False
+    link: str = ""
+
+    def applies_to(self, backend: str, device: str, version: str) -> bool:
+        try:
+            in_range = not self.versions or SpecifierSet(self.versions).contains(version, True)
+        except InvalidVersion:
+            in_range = False
+        return in_range and _allows(self.backends, backend) and _allows(self.devices, device)
+
+    def covers(self, case: Case) -> bool:
+        return condition(self.when)(case)
+
+    def explains(self, case: Case, row: Row) -> bool:
+        return (
+            row["status"] in self.status
+            and all(_allows(self.output, name) for name in row.get("output", "").split())
+            and _allows(self.diagnosis, row.get("diagnosis"))
+            and _allows(self.error, row.get("error"))
+            and any(part in row.get("message", "") for part in self.message or [""])
+            and self.covers(case)
+        )
+
+
+def mark_known(case: Case, row: Row, deviations: Iterable[Deviation]) -> Row:
+    if match := next((entry for entry in deviations if entry.explains(case, row)), None):
+        row["known"] = match.id
+    return row
+
+
+def stale(deviations: Iterable[Deviation], rows: Sequence[Row]) -> list[str]:
+    """The entries that were put to the test and matched no failure."""
+    matched = {row.get("known") for row in rows}
+    ran = {row["case"] for row in rows if row["status"] != "unsupported"}
+    return [
+        entry.id
+        for entry in deviations
+        if not (entry.id in matched or entry.hardware or entry.intermittent)
+        if (entry.example in ran if entry.example else any(map(entry.covers, map(parse_case, ran))))
+    ]
+
+
+def read_deviations(paths: Iterable[Path]) -> list[Deviation]:
+    entries: dict[str, Deviation] = {}
+    for path in dict.fromkeys(path.resolve() for path in paths):
+        for number, table in enumerate(_tables(path), 1):
+            try:
+                entry = _entry(table)
+                if entries.setdefault(entry.id, entry) is not entry:
+                    raise UsageError("another deviation has this id")
+            except UsageError as error:
+                raise UsageError(f"{path}: deviation {table.get('id', number)}: {error}") from None
+    return list(entries.values())
+
+
+def _tables(path: Path) -> list[dict[str, Any]]:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+    if (format := document.pop("format", FORMAT)) != FORMAT:
+        raise UsageError(
+            f"{path} is in deviations format {format!r}, not {FORMAT}: upgrade opconform"
+        )
+    tables = document.pop("deviation", [])
+    if document:
+        raise UsageError(f"{path}: {unknown('key', min(document), ['deviation', 'format'])}")
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        raise UsageError(f"{path}: start each entry with [[deviation]], in double brackets")
+    return tables
+
+
+def _entry(table: dict[str, Any]) -> Deviation:
+    schema = {field.name: field for field in fields(Deviation)}
+    values = {}
+    for key, value in table.items():
+        if key not in schema:
+            raise unknown("key", key, schema)
+        if schema[key].type is str or schema[key].type is bool:
+            if type(value) is not schema[key].type:
+                raise UsageError(
+                    f"{key} must be {'text' if schema[key].type is str else 'true or false'}"
+                )
+            values[key] = " ".join(value.split()) if isinstance(value, str) else value
+        else:
+            values[key] = tuple(value) if isinstance(value, list) else (value,)
+            if not all(isinstance(item, str) for item in values[key]):
+                raise UsageError(f"{key} must be text, or a list of texts")
+    for key, field in schema.items():
+        if field.default is MISSING and not values.get(key):
+            raise UsageError(f"it needs a {key}")
+    if "example" in values:
+        values["example"] = parse_case(values["example"]).line
+    return _checked(Deviation(**values))
+
+
+def _checked(entry: Deviation) -> Deviation:
+    if entry.kind not in KINDS:
+        raise unknown("kind", entry.kind, KINDS)
+    if strangers := set(entry.status) - set(FAILURES):
+        raise unknown("status", min(strangers), FAILURES)
+    try:
+        SpecifierSet(entry.versions)
+    except InvalidSpecifier:
+        raise UsageError(
+            f"versions is {entry.versions!r}; expected a range such as >=2.5,<3"
+        ) from None
+    holds = condition(entry.when)
+    if entry.example and not holds(parse_case(entry.example)):
+        raise UsageError("its example does not meet its condition")
+    return entry
+
+
+def _allows(choices: tuple[str, ...], value: str | None) -> bool:
+    return not choices or value in choices

@@ -1,0 +1,139 @@
+"""A backend, as the main process sees it. Nothing that the framework does can reach across."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any, Self
+
+import opconform
+from opconform import machine
+from opconform.deviations import USER_FILE, Deviation
+from opconform.engine import registry
+from opconform.engine.pool import Policy
+from opconform.engine.worker import START_LIMIT
+from opconform.errors import BackendError
+from opconform.reference.clauses import CLAUSES
+from opconform.results import Header, Row
+
+#: Each framework keeps its own thread count, since that selects kernels. But idle threads must
+#: sleep rather than spin, and the reference's BLAS needs none: the workers already fill the cores.
+QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class Backend:
+    """Starts importing the framework at once; the first request waits for that."""
+
+    def __init__(self, spec: str, deviations: Sequence[Path] | None = ()) -> None:
+        """`deviations` are files to read besides the adapter's own. None switches them all off."""
+        self.spec, self.name = spec, registry.name_of(spec)
+        if deviations is not None:
+            deviations = [*deviations, *([USER_FILE] if USER_FILE.is_file() else [])]
+        self._pipe, far_end = Pipe()
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115  Closed in `close`.
+        self._host = subprocess.Popen(
+            [sys.executable, "-P", "-m", "opconform.engine.host", str(far_end.fileno())],
+            pass_fds=[far_end.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=self._stderr,
+            env=QUIET_THREADS | dict(os.environ),
+            start_new_session=True,  # Ctrl-C is for the main process, which then closes this one.
+        )
+        far_end.close()
+        self._pipe.send((spec, self.name, deviations))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pipe.close()
+        if sys.platform != "linux":  # Workers do not die with their host here, so let it stop them.
+            with suppress(subprocess.TimeoutExpired):
+                self._host.wait(2)
+        if self._host.poll() is None:
+            machine.kill_group(self._host.pid)
+            self._host.wait()
+        self._stderr.close()
+
+    @cached_property
+    def devices(self) -> list[str]:
+        return list(self._ask("devices"))
+
+    def describe(self, device: str) -> tuple[Header, list[Deviation]]:
+        """The header of a run on this device, and the deviations that apply there."""
+        header, deviations = self._ask("describe", device)
+        header |= {
+            "spec": self.spec,
+            "opconform": opconform.__version__,
+            "processor": machine.processor(),
+            "python": platform.python_version(),
+            "platform": f"{platform.system()} {platform.machine()}",
+            "clauses": {
+                id: {"title": c.title, "text": c.text, "source": c.source}
+                for id, c in CLAUSES.items()
+            },
+            "deviations": {
+                d.id: {"kind": d.kind, "reason": d.reason, "link": d.link} for d in deviations
+            },
+        }
+        return header, deviations
+
+    def check(
+        self, device: str, lines: list[str], policy: Policy, deadline: float | None = None
+    ) -> Generator[list[Row], None, None]:
+        """Rows for canonical lines, as they finish, until `time.monotonic()` reaches the deadline."""
+        return self._request(("check", device, lines, policy), deadline)
+
+    def script(self, device: str, line: str) -> str:
+        """A standalone script that makes the case's call and judges it."""
+        return str(self._ask("script", device, line))
+
+    def _ask(self, *request: Any) -> Any:
+        replies = list(self._request(request, time.monotonic() + 2 * START_LIMIT))
+        if not replies:
+            raise BackendError(f"{self.name} did not start in {2 * START_LIMIT:.0f} s")
+        return replies[0]
+
+    def _request(self, request: Any, deadline: float | None) -> Generator[Any, None, None]:
+        try:
+            self._pipe.send(request)
+            while self._pipe.poll(deadline and max(deadline - time.monotonic(), 0)):
+                if (reply := self._receive()) is None:
+                    return
+                try:
+                    yield reply
+                except GeneratorExit:
+                    break
+            self._cancel()
+        except (EOFError, OSError):
+            if self._pipe.closed:
+                raise BackendError(f"{self.name} has been closed") from None
+            self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - 2000, 0))
+            fate = machine.obituary(self._host.wait(), self._stderr.read())
+            raise BackendError(f"the process that imports the adapter {self.spec} {fate}") from None
+
+    def _receive(self) -> Any:
+        reply = self._pipe.recv()
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _cancel(self) -> None:
+        if self._pipe.closed:
+            return
+        self._pipe.send(None)
+        while self._pipe.poll(5):
+            if self._receive() is None:
+                return
+        self.close()  # It is stuck, in its import for instance.

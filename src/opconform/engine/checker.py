@@ -1,0 +1,170 @@
+"""One check, inside a worker: make the inputs, call the adapter, judge what comes back."""
+
+import dis
+import re
+import traceback
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opconform.adapter import Adapter, Function
+from opconform.case import Case, call_of
+from opconform.inputs import carrier, lay_out, make_inputs, tensors_of
+from opconform.judge.outcome import Outcome, Raised, Returned
+from opconform.judge.verdict import judge, new_row
+from opconform.reference.call import Array, Arrays
+from opconform.results import ADAPTER_ERROR, Row
+
+_SLIPS = (NameError, AttributeError, LookupError, ZeroDivisionError, ImportError)
+_BAD_CALL = re.compile(
+    r"unexpected keyword argument|positional arguments?\b|multiple values for arg"
+)
+
+
+class AdapterError(Exception):
+    """The adapter is at fault, so nothing can be said about its backend."""
+
+
+class Checker:
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+        self.raised = False
+        self._compiled: dict[str, Function] = {}
+
+    def check(self, case: Case) -> Row:
+        try:
+            if reason := unsupported(self.adapter, case):
+                return new_row(case, "unsupported", reason)
+            with np.errstate(all="ignore"):
+                inputs = make_inputs(case)
+                outcome = self.call(case, inputs)
+                row = judge(case, inputs, outcome, self.adapter.device, partial(self.call, case))
+            if case.computable and self.adapter.composed(case):
+                row["composed"] = True
+            return row
+        except AdapterError as error:
+            return new_row(case, ADAPTER_ERROR, str(error))
+        except Exception as error:  # Outside the operator's call, nothing should raise.
+            return new_row(case, ADAPTER_ERROR, describe_error(error))
+
+    def call(self, case: Case, inputs: Arrays) -> Outcome:
+        adapter = self.adapter
+        adapter.prepare(case)
+        tensors = {
+            name: self._tensor(case, name, inputs[name], dtype)
+            for name, (_, dtype) in tensors_of(case).items()
+        }
+        operands = [tensors[name] for name in case.operands]
+        step = self._step(case)
+        try:
+            results = step(tensors["dy"], *operands) if case.grad else [step(*operands)]
+            named = _name_results(case, results)
+            # Asynchronous frameworks raise only now.
+            arrays = {name: np.asarray(adapter.array(t), float) for name, t in named.items()}
+        except Exception as error:
+            self.raised = True
+            if isinstance(error, AdapterError) or _is_slip(adapter, error):
+                raise
+            message = " ".join(str(error).split())[:600]
+            return Raised(tuple(cls.__name__ for cls in type(error).__mro__), message)
+        if not case.computable:
+            return Returned(arrays, {"y": adapter.dtype(named["y"])})
+        if (place := adapter.device_of(named["y"])) != adapter.device and arrays["y"].size:
+            return Raised(("FellBack",), f"it ran on {place}, not on {adapter.device}")
+        modified = (name for name, t in tensors.items() if _differs(adapter.array(t), inputs[name]))
+        return Returned(arrays, {k: adapter.dtype(t) for k, t in named.items()}, tuple(modified))
+
+    def sound(self) -> bool:
+        """Whether the next case can be trusted. A CUDA error, for one, outlasts its cause."""
+        raised, self.raised = self.raised, False
+        if not raised or not self.adapter.survives_errors or self.adapter.device == "cpu":
+            return not raised or self.adapter.survives_errors
+        try:
+            self.adapter.array(self.adapter.tensor(np.ones(1, "float32"), "float32"))
+        except Exception:
+            return False
+        return True
+
+    def _tensor(self, case: Case, name: str, values: Array, dtype: str) -> Any:
+        if getattr(case, f"{name}_type", "tensor") == "list":
+            return values.tolist()
+        if (layout := layout_for(self.adapter, case, name)) == "contiguous":
+            return self.adapter.tensor(carrier(values, dtype), dtype)
+        storage, strides, offset = lay_out(values, layout)
+        tensor = self.adapter.tensor(carrier(storage, dtype), dtype)
+        return self.adapter.view(tensor, values.shape, strides, offset)
+
+    def _step(self, case: Case) -> Function:
+        key = call_of(case.line)
+        if key not in self._compiled:
+            build = self.adapter.differentiate if case.grad else self.adapter.compile
+            self._compiled = {key: build(case, partial(getattr(self.adapter, case.op), case))}
+        return self._compiled[key]
+
+
+def layout_for(adapter: Adapter | type[Adapter], case: Case, name: str) -> str:
+    shape, _ = tensors_of(case)[name]
+    return case.layouts[name] if adapter.strided and 0 not in shape else "contiguous"
+
+
+def unsupported(adapter: Adapter, case: Case) -> str | None:
+    if not hasattr(adapter, case.op):
+        return f"the backend has no {case.op}"
+    for _, dtype in case.operands.values():
+        if dtype not in adapter.dtypes:
+            return f"the backend has no {dtype}"
+    by_hand = type(adapter).differentiate is Adapter.differentiate
+    if case.grad and by_hand and not hasattr(adapter, f"{case.op}_backward"):
+        return f"the backend has no gradient for {case.op}"
+    return adapter.unsupported(case)
+
+
+def describe_error(error: BaseException) -> str:
+    """The exception, and the line that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in frames if not frame.filename.startswith("<")] or frames
+    return f"{type(error).__name__}: {error} ({frames[-1].filename}:{frames[-1].lineno})"
+
+
+def _name_results(case: Case, results: Any) -> dict[str, Any]:
+    names = list(case.operator.outputs(case))
+    if len(results) != len(names):
+        raise AdapterError(f"it returned {len(results)} results, not {', '.join(names)}")
+    named = dict(zip(names, results, strict=True))
+    for name, result in named.items():
+        if not (hasattr(result, "shape") and hasattr(result, "dtype")):
+            raise AdapterError(
+                f"{case.op} returned {type(result).__name__} for {name}, not a tensor"
+            )
+    return named
+
+
+def _is_slip(adapter: Adapter, error: Exception) -> bool:
+    """Whether an exception is a programming error in the adapter, rather than a refusal.
+
+    It is if the adapter's own code (or ours) raised it without meaning to, not something it called.
+    """
+    last = error.__traceback__
+    assert last
+    while last.tb_next:
+        last = last.tb_next
+    code, module = last.tb_frame.f_code, last.tb_frame.f_globals.get("__name__", "")
+    if isinstance(error, NameError | ImportError) and module == type(adapter).__module__:
+        return True
+    classes = {cls.__name__ for cls in type(adapter).__mro__}
+    if not (module.startswith("opconform.") or code.co_qualname.partition(".")[0] in classes):
+        return False
+    operation = dis.opname[code.co_code[last.tb_lasti]]
+    if "CALL" in operation:  # A compiled function has no frame of its own.
+        return isinstance(error, TypeError) and bool(_BAD_CALL.search(str(error)))
+    if operation == "BINARY_OP":  # NumPy refuses mismatched shapes here.
+        return isinstance(error, (*_SLIPS, TypeError))
+    return "RAISE" not in operation
+
+
+def _differs(after: Any, before: Array) -> bool:
+    after = np.asarray(after, float)
+    if after.shape != before.shape:
+        return True
+    return not ((after == before).all() or np.array_equal(after, before, equal_nan=True))

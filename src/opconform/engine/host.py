@@ -1,0 +1,106 @@
+"""The process that imports one framework, forks its workers and answers a `Backend`'s requests."""
+
+import gc
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
+
+from opconform import machine
+from opconform.deviations import read_deviations
+from opconform.engine import registry
+from opconform.engine.checker import describe_error
+from opconform.engine.pool import Policy, Pool
+from opconform.engine.worker import Setup, Worker
+from opconform.errors import BackendError, UsageError
+from opconform.results import Row
+from opconform.syntax import parse_case
+from opconform.triage.script import write_script
+
+
+class Host:
+    """Each public method is a request. It yields its replies."""
+
+    def __init__(self, spec: str, name: str, deviation_files: list[Path] | None) -> None:
+        try:
+            self.adapter = registry.load(spec)
+        except BackendError:
+            raise
+        except Exception as error:
+            advice = f"; try {registry.install_command(spec)}" if spec in registry.builtin() else ""
+            raise BackendError(
+                f"the adapter {spec} failed to import: {describe_error(error)}{advice}"
+            ) from None
+        files = []
+        if deviation_files is not None:
+            files = [*deviation_files, *registry.deviation_files(self.adapter)]
+        self.setup = Setup(spec, name, read_deviations(files), self.adapter.forks)
+        self.pools: dict[str, Pool] = {}
+        gc.freeze()  # Collecting the framework's objects would copy their pages into every worker.
+
+    def devices(self) -> Iterator[list[str]]:
+        scout = Worker(self.setup, None)
+        try:
+            yield scout.greeting()
+        finally:
+            scout.stop()
+
+    def describe(self, device: str) -> Iterator[Any]:
+        pool = self._pool(device)
+        yield pool.header, pool.deviations
+
+    def check(self, device: str, lines: list[str], policy: Policy) -> Iterator[list[Row]]:
+        yield from self._pool(device).run(lines, policy)
+
+    def script(self, device: str, line: str) -> Iterator[str]:
+        try:
+            script = write_script(self.adapter, self.setup.name, device, parse_case(line))
+        except Exception as error:
+            problem = f"cannot make a script from the adapter's source: {describe_error(error)}"
+            raise BackendError(problem) from None
+        yield script
+
+    def _pool(self, device: str) -> Pool:
+        if device not in self.pools:
+            self.pools[device] = Pool(self.setup, device, self.adapter.time_limit)
+        return self.pools[device]
+
+
+def serve(pipe: Connection) -> None:
+    """Answer each request with its replies, then None or an error. A None from the far end cancels one."""
+    try:
+        host = Host(*pipe.recv())
+    except (BackendError, UsageError) as error:
+        pipe.recv()  # The first request takes the blame.
+        return pipe.send(error)
+    try:
+        while True:
+            if request := pipe.recv():
+                _answer(pipe, getattr(host, request[0])(*request[1:]))
+    finally:
+        for pool in host.pools.values():
+            pool.close()
+
+
+def _answer(pipe: Connection, replies: Generator[Any, None, None]) -> None:
+    try:
+        with closing(replies):
+            for reply in replies:
+                if reply != []:
+                    pipe.send(reply)
+                if pipe.poll():
+                    break
+    except (BackendError, UsageError) as error:
+        pipe.send(error)
+    else:
+        pipe.send(None)
+
+
+if __name__ == "__main__":
+    machine.die_with_parent()
+    with suppress(EOFError, ConnectionError):
+        serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,145 @@
+"""Keeping workers fed, and turning their deaths and silences into rows."""
+
+import select
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opconform import machine
+from opconform.case import call_of
+from opconform.deviations import mark_known
+from opconform.engine.worker import START_LIMIT, Setup, Task, Worker
+from opconform.errors import BackendError
+from opconform.judge.verdict import new_row
+from opconform.results import Row, unexpected
+from opconform.syntax import parse_case
+
+BATCH = 48
+#: A worker that has grown by this much is replaced: frameworks cache a kernel for every shape.
+GROWTH_LIMIT = 1 << 30
+#: A large case gets a second more for this many multiplications.
+WORK_PER_SECOND = 2e7
+
+
+@dataclass(frozen=True)
+class Policy:
+    jobs: int
+    time_limit: float | None = None  # None: the adapter's own
+    alone: bool = False  # every case gets a fresh worker
+    retry: bool = True
+
+
+class Pool:
+    """The workers of one backend on one device."""
+
+    def __init__(self, setup: Setup, device: str, time_limit: float) -> None:
+        self.setup, self.device, self.time_limit = setup, device, time_limit
+        self.workers = [Worker(setup, device)]
+        self.header, self.deviations = self.workers[0].greeting()
+        self.waiting: deque[Task] = deque()
+        self.lonely: deque[Task] = deque()  # these need a fresh worker each
+
+    def run(self, lines: list[str], policy: Policy) -> Iterator[list[Row]]:
+        """Yield rows as they come, and an empty list now and then while there are none."""
+        (self.lonely if policy.alone else self.waiting).extend(map(Task, lines))
+        try:
+            while self._feed(policy):
+                if len(self.waiting) > BATCH:
+                    time.sleep(0.004)  # Waking for every row would take a tenth of a core.
+                busy = [worker for worker in self.workers if worker.tasks]
+                select.select([end for w in busy for end in (w.pipe, w.stderr)], [], [], 0.1)
+                yield [row for worker in busy for row in self._collect(worker, policy)]
+        finally:
+            for worker in [worker for worker in self.workers if worker.tasks]:
+                self._dismiss(worker)
+            self.waiting.clear()
+            self.lonely.clear()
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.stop()
+
+    def _feed(self, policy: Policy) -> bool:
+        """Hand out work, and say whether any is outstanding."""
+        while self.lonely and sum(worker.single_use for worker in self.workers) < policy.jobs:
+            self.workers.append(Worker(self.setup, self.device, single_use=True))
+            self.workers[-1].give([self.lonely.popleft()])
+        regulars = [worker for worker in self.workers if not worker.single_use]
+        for worker in regulars:
+            # Memory is looked at only between batches. A bloated worker runs dry and then goes.
+            if not self.waiting or len(worker.tasks) > min(len(self.waiting) // 8, BATCH // 2):
+                continue
+            if not worker.ready or worker.memory() - worker.baseline < GROWTH_LIMIT:
+                worker.give(self._batch(policy))
+            elif not worker.tasks:
+                self._dismiss(worker)
+        while self.waiting and sum(not w.single_use for w in self.workers) < policy.jobs:
+            self.workers.append(Worker(self.setup, self.device))
+            self.workers[-1].give(self._batch(policy))
+        return any(worker.tasks for worker in self.workers)
+
+    def _batch(self, policy: Policy) -> list[Task]:
+        """Smaller towards the end, and not splitting cases that share a compiled kernel."""
+        size = min(len(self.waiting) // (4 * policy.jobs), BATCH)
+        batch = [self.waiting.popleft()]
+        while self.waiting and len(batch) < 2 * BATCH:
+            if len(batch) >= size and call_of(self.waiting[0].line) != call_of(batch[-1].line):
+                break
+            batch.append(self.waiting.popleft())
+        return batch
+
+    def _collect(self, worker: Worker, policy: Policy) -> Iterator[Row]:
+        try:
+            while worker.tasks and (message := worker.receive()) is not None:
+                if not worker.ready:
+                    worker.greeted()
+                    continue
+                row, carry_on = message
+                yield from self._settle(worker.tasks.popleft(), row, policy)
+                if worker.single_use or not carry_on:
+                    return self._dismiss(worker)
+        except EOFError:
+            yield from self._bury(worker, "crash", f"the process {worker.obituary()}", policy)
+        if not worker.tasks or (silence := time.monotonic() - worker.heard) < 0.1:
+            return None
+        if worker.memory() > machine.MEMORY // 2:
+            yield from self._bury(
+                worker, "crash", "it took over half of the machine's memory", policy
+            )
+        elif silence > (limit := self._limit(worker, policy)):
+            yield from self._bury(worker, "timeout", f"no answer in {limit:.0f} s", policy)
+        return None
+
+    def _limit(self, worker: Worker, policy: Policy) -> float:
+        if not worker.ready:
+            return START_LIMIT
+        work = parse_case(worker.tasks[0].line).work
+        return (policy.time_limit or self.time_limit) + work / WORK_PER_SECOND
+
+    def _bury(self, worker: Worker, status: str, message: str, policy: Policy) -> Iterator[Row]:
+        """A worker answers in order, so the first unanswered case is the one that it was running."""
+        task = worker.tasks.popleft()
+        self._dismiss(worker)
+        if not worker.ready:
+            raise BackendError(f"a new worker did not start: {message}")
+        case = parse_case(task.line)
+        row = mark_known(case, new_row(case, status, message), self.deviations)
+        return self._settle(task, row, policy)
+
+    def _settle(self, task: Task, row: Row, policy: Policy) -> Iterator[Row]:
+        if task.first:
+            task.first["retry"] = row["status"]
+            if row["status"] != task.first["status"]:
+                task.first["intermittent"] = True
+            yield task.first
+        elif policy.retry and unexpected(row):
+            self.lonely.append(Task(task.line, row))
+        else:
+            yield row
+
+    def _dismiss(self, worker: Worker) -> None:
+        worker.stop()
+        self.workers.remove(worker)
+        self.waiting.extendleft(reversed(worker.tasks))
+        worker.tasks.clear()

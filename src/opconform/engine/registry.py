@@ -1,0 +1,108 @@
+"""Finding backends by name, path or entry point. Only `load` imports one."""
+
+import inspect
+import pkgutil
+import sys
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+from opconform import adapters
+from opconform.adapter import Adapter
+from opconform.errors import BackendError, unknown
+
+ENTRY_POINTS = "opconform.backends"
+
+
+def builtin() -> list[str]:
+    """A file in `adapters` is a backend: `torch_compile.py` is the mode `compile` of `torch`."""
+    modules = (module.name for module in pkgutil.iter_modules(adapters.__path__))
+    return [name.replace("_", "-") for name in modules if not name.startswith("_")]
+
+
+def plugged_in() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}
+
+
+def framework(name: str) -> str:
+    """The module that a built-in backend needs, which is also the name of its extra."""
+    return name.partition("-")[0]
+
+
+def installed(name: str) -> bool:
+    return find_spec(framework(name)) is not None
+
+
+def defaults() -> list[str]:
+    """Every installed framework's default mode."""
+    return [name for name in builtin() if name == framework(name) and installed(name)]
+
+
+def install_command(name: str) -> str:
+    return f'pip install ".[{framework(name)}]" (in the opconform checkout)'
+
+
+def name_of(spec: str) -> str:
+    """The backend's name in results. Raises if `spec` is plainly not one that can run."""
+    place, _, attribute = spec.partition(":")
+    if place.endswith(".py"):
+        if not Path(place).is_file():
+            raise BackendError(f"there is no adapter file {place}")
+        return attribute or Path(place).stem
+    if spec in builtin():
+        if not installed(spec):
+            raise BackendError(f"{framework(spec)} is not installed: {install_command(spec)}")
+    elif not attribute and spec not in plugged_in():
+        raise unknown("backend", spec, [*builtin(), *plugged_in()])
+    return attribute or spec
+
+
+def load(spec: str) -> type[Adapter]:
+    place, _, attribute = spec.partition(":")
+    if spec in builtin():
+        found = _only_adapter(import_module(f"{adapters.__name__}.{spec.replace('-', '_')}"))
+    elif place.endswith(".py") or attribute:
+        module = _import_file(Path(place)) if place.endswith(".py") else _import_from_here(place)
+        found = getattr(module, attribute) if attribute else _only_adapter(module)
+    else:
+        found = plugged_in()[spec].load()
+    if not (inspect.isclass(found) and issubclass(found, Adapter)):
+        raise BackendError(f"{spec} is not a subclass of opconform.Adapter")
+    return found
+
+
+def deviation_files(adapter: type[Adapter]) -> list[Path]:
+    """The TOML files beside the adapter's source and beside those of its base classes."""
+    sources = (Path(inspect.getfile(cls)) for cls in adapter.__mro__ if issubclass(cls, Adapter))
+    return [path for source in sources if (path := source.with_suffix(".toml")).is_file()]
+
+
+def _import_from_here(name: str) -> ModuleType:
+    sys.path.append(str(Path.cwd()))
+    return import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    sys.path.append(str(path.resolve().parent))  # It may import its neighbours.
+    spec = spec_from_file_location(f"opconform_adapter_{path.stem}", path.resolve())
+    assert spec
+    assert spec.loader
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _only_adapter(module: ModuleType) -> type[Adapter]:
+    classes = [
+        value
+        for _, value in inspect.getmembers(module, inspect.isclass)
+        if issubclass(value, Adapter) and value.__module__ == module.__name__
+    ]
+    if len(classes) != 1:
+        raise BackendError(
+            f"{module.__file__} defines {len(classes)} subclasses of opconform.Adapter; "
+            "define one, or name one as FILE.py:Class"
+        )
+    return classes[0]

@@ -1,0 +1,157 @@
+"""A worker process, seen from both ends of its pipe."""
+
+import multiprocessing
+import os
+import select
+import sys
+import time
+import warnings
+from collections import deque
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from opconform import machine
+from opconform.deviations import Deviation, mark_known
+from opconform.engine import registry
+from opconform.engine.checker import Checker, describe_error
+from opconform.errors import BackendError
+from opconform.results import Header, Row, failed
+from opconform.syntax import parse_case
+
+#: Seconds that a framework may take to start on a device.
+START_LIMIT = 180.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    spec: str
+    name: str
+    deviations: list[Deviation]
+    forks: bool
+
+
+class Task(NamedTuple):
+    line: str
+    first: Row | None = None  # the failure that this is a retry of
+
+
+def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection) -> None:
+    """Say what is running, then answer each line with its row and whether to carry on."""
+    os.setpgid(0, 0)
+    machine.die_with_parent()
+    os.dup2(stderr.fileno(), 2)
+    warnings.simplefilter("ignore")  # They would pass for the last words of a later crash.
+    try:
+        kind = registry.load(setup.spec)
+        if device is None:  # Even asking for devices starts CUDA, which rules out forking.
+            return pipe.send(kind.devices())
+        adapter = kind(device)
+        header = Header(backend=setup.name, device=device, version=str(adapter.version()))
+        header["device_name"] = adapter.device_name()
+        header["settings"] = {key: str(value) for key, value in adapter.settings().items()}
+    except Exception as error:
+        return pipe.send(BackendError(f"the adapter {setup.spec} failed: {describe_error(error)}"))
+    deviations = [
+        d for d in setup.deviations if d.applies_to(setup.name, device, header["version"])
+    ]
+    corrupting = [entry for entry in deviations if entry.corrupts_memory]
+    pipe.send((header, deviations))
+
+    checker = Checker(adapter)
+    while True:
+        for case in map(parse_case, pipe.recv()):
+            row = checker.check(case)
+            if failed(row):
+                mark_known(case, row, deviations)
+            tainted = row["status"] != "unsupported" and any(d.covers(case) for d in corrupting)
+            carry_on = checker.sound() and not tainted
+            pipe.send((row, carry_on))
+            if not carry_on:
+                return None
+
+
+class Worker:
+    """The host's handle on one worker."""
+
+    def __init__(self, setup: Setup, device: str | None, single_use: bool = False) -> None:
+        context: Any = multiprocessing.get_context(
+            "fork" if setup.forks and sys.platform == "linux" else "spawn"
+        )
+        self.pipe, far_end = context.Pipe()
+        self.stderr, stderr = context.Pipe(duplex=False)
+        self.process = context.Process(target=_serve, args=(setup, device, far_end, stderr))
+        self.process.start()
+        far_end.close()
+        stderr.close()
+        os.set_blocking(self.stderr.fileno(), False)
+        self.single_use = single_use
+        self.tasks: deque[Task] = deque()
+        self.ready = False
+        self.heard = time.monotonic()
+        self.baseline = 0  # its memory once it had started
+        self._last_words = b""
+
+    def give(self, tasks: list[Task]) -> None:
+        if not self.tasks:
+            self.heard = time.monotonic()
+        self.tasks.extend(tasks)
+        try:
+            self.pipe.send([task.line for task in tasks])
+        except OSError:
+            return  # It has died, which the next `receive` reports.
+
+    def receive(self) -> Any:
+        """The next message, or None if there is none yet. Raises EOFError if the worker is dead."""
+        if not select.select([self.pipe], [], [], 0)[0]:
+            self._listen()
+            if self.process.is_alive() or self.pipe.poll():
+                return None
+            raise EOFError
+        try:
+            message = self.pipe.recv()
+        except OSError:
+            raise EOFError from None
+        if isinstance(message, BackendError):
+            raise message
+        self.heard, self._last_words = time.monotonic(), b""
+        return message
+
+    def greeting(self) -> Any:
+        """Wait for the first message."""
+        try:
+            while (message := self.receive()) is None:
+                if time.monotonic() - self.heard > START_LIMIT:
+                    raise BackendError(f"the backend did not start in {START_LIMIT:.0f} s")
+                select.select([self.pipe, self.stderr], [], [], 0.2)
+        except EOFError:
+            raise BackendError(f"the backend {self.obituary()} as it started") from None
+        self.greeted()
+        return message
+
+    def greeted(self) -> None:
+        self.ready, self.baseline = True, self.memory()
+        self._listen()
+        self._last_words = b""
+
+    def memory(self) -> int:
+        return machine.resident_bytes(self.process.pid)
+
+    def obituary(self) -> str:
+        self.process.join(2)
+        self._listen()
+        return machine.obituary(self.process.exitcode, self._last_words)
+
+    def stop(self) -> None:
+        """Killed, not asked: some frameworks hang on exit. The host reaps it at its next fork."""
+        if self.process.exitcode is None:
+            self.process.kill()
+        machine.kill_group(self.process.pid)
+        self.pipe.close()
+        self.stderr.close()
+
+    def _listen(self) -> None:
+        try:
+            self._last_words = (self._last_words + os.read(self.stderr.fileno(), 1 << 20))[-2000:]
+        except BlockingIOError:
+            return

@@ -1,0 +1,168 @@
+"""A case's inputs, rebuilt bit for bit from its line.
+
+Every random number is SHAKE-128 output keyed by the line, and only exactly rounded operations
+follow, so no processor or NumPy release can change the result.
+"""
+
+from hashlib import shake_128
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opconform.case import Case
+from opconform.reference.bounds import Expectation, Nature
+from opconform.reference.call import Array, Arrays, Shape
+from opconform.reference.formats import FORMATS, Format
+
+#: About how many terms of each sum `sparse` data leaves non-zero.
+SPARSE_TERMS = 4
+
+
+def tensors_of(case: Case) -> dict[str, tuple[Shape, str]]:
+    """The shape and dtype of each input: the operands, then dy if gradients are asked for."""
+    return case.operands | ({"dy": (case.output_shape, case.dtype)} if case.grad else {})
+
+
+def make_inputs(case: Case) -> Arrays:
+    """float64 arrays whose values are exactly representable in the case's dtypes."""
+    source, layouts, inputs = _Source(case), case.layouts, {}
+    for name, (shape, dtype) in tensors_of(case).items():
+        stored = _broadcast_source(shape) if layouts[name] == "broadcast" else shape
+        values = source.values(name, prod(stored), FORMATS.get(dtype)).reshape(stored)
+        inputs[name] = values if stored == shape else np.broadcast_to(values, shape).copy()
+    return inputs
+
+
+def expect(case: Case, inputs: Arrays) -> Expectation:
+    """What a correct backend may return for the case's own inputs."""
+    nature: Nature = "random"
+    if case.data == "sparse" and not case.slope:
+        nature = "sparse"
+    elif case.data == "exact" and not case.slope:
+        nature = "integer"
+    elif case.data == "ramp":
+        nature = "any"
+    return Expectation(case, inputs, nature)
+
+
+def carrier(values: Array, dtype: str) -> NDArray[Any]:
+    """A dense copy in the dtype itself, or in float32 for bfloat16, which NumPy lacks."""
+    return np.array(values, "float32" if dtype == "bfloat16" else dtype, order="C")
+
+
+def lay_out(values: Array, layout: str) -> tuple[Array, Shape, int]:
+    """Storage, strides and offset, in elements, of a view that shows `values` in this layout."""
+    if layout == "channels_last" and values.ndim > 2:
+        storage = np.ascontiguousarray(np.moveaxis(values, 1, -1))
+        first, *spatial, channel = _dense_strides(storage.shape)
+        return storage, (first, channel, *spatial), 0
+    if layout == "sliced" and values.ndim:
+        # Every other element of longer rows. NaN in the gaps shows up any read between them.
+        storage = np.full((*values.shape[:-1], 2 * values.shape[-1] + 1), np.nan)
+        storage[..., 1::2] = values
+        return storage, (*_dense_strides(storage.shape)[:-1], 2), 1
+    stored = _broadcast_source(values.shape) if layout == "broadcast" else values.shape
+    steps = zip(_dense_strides(stored), stored, values.shape, strict=True)
+    strides = tuple(step if kept == full else 0 for step, kept, full in steps)
+    return np.asarray(values[tuple(map(slice, stored))]), strides, 0
+
+
+def _dense_strides(shape: Shape) -> Shape:
+    return tuple(prod(n or 1 for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _broadcast_source(shape: Shape) -> Shape:
+    """A broadcast tensor repeats along its first axis that is longer than 1."""
+    axis = next((axis for axis, n in enumerate(shape) if n > 1), None)
+    return shape if axis is None else (*shape[:axis], 1, *shape[axis + 1 :])
+
+
+class _Source:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        terms = case.operator.terms(case)
+        self.forward_terms = max(terms["y"], 1)
+        #: The longest sum that each of the thinned inputs takes part in.
+        self.depth = {"w": self.forward_terms}
+        if case.grad:
+            self.depth["w"] = max(self.forward_terms, terms["dx"])
+            self.depth["dy"] = max(terms["dw"], terms.get("dbias", 0), 1)
+
+    def values(self, name: str, count: int, format: Format | None) -> Array:
+        case = self.case
+        if format is None:
+            return self._integers(name, count, 7)
+        if name == "w" and case.slope:
+            return _representable(np.resize(case.slope, count), format)
+        if case.data == "exact":
+            return self._exact(name, count)
+        if case.data.startswith("special"):
+            values = self._integers(name, count, 2)
+            if name == ("x" if case.data == "special" else "w"):
+                self._plant_specials(name, values, format)
+            return values
+        if case.data == "ramp":
+            return _representable(np.arange(count, dtype=float) - count // 2, format)
+        return format.round(self._real(name, count, format))
+
+    def _exact(self, name: str, count: int) -> Array:
+        """Integers as large and dense as they can be while every partial sum is representable."""
+        room = 2.0 ** min(
+            FORMATS[d].bits if d in FORMATS else 24 for _, d in self.case.operands.values()
+        )
+        longest = max(self.depth.values())
+        largest = next((n for n in (7, 3) if longest * n * n <= room), 2)
+        values = self._integers(name, count, largest)
+        if self.case.operator.kinked and name != "dy" and count > 1:
+            self._thin(f"{name} kink", values, 7 / 8)
+        if name in self.depth and self.depth[name] * largest**2 > room:
+            self._thin(name, values, room / 2 / (self.depth[name] * ((largest + 1) / 2) ** 2))
+        return values
+
+    def _real(self, name: str, count: int, format: Format) -> Array:
+        unit = self._words(name, count, "<u8" if format.bits > 24 else "<u4")
+        unit = (unit >> 11) * 2.0**-53 if format.bits > 24 else unit * 2.0**-32
+        if self.case.data == "positive":  # Nothing cancels, so a biased rounding adds up.
+            return (unit + 1) / 2 ** (self.depth.get(name, 1).bit_length() // 2)
+        values: Array = 4 * unit - 2
+        if self.case.data == "wide":
+            reach = min(format.max_exponent // 4, 24) if name == "x" else 2
+            values = np.ldexp(
+                values,
+                self._words(f"{name} scale", count, "<u2").astype(int) % (2 * reach + 1) - reach,
+            )
+        if self.case.data == "sparse" and name in self.depth:
+            self._thin(name, values, SPARSE_TERMS / self.depth[name])
+        return values
+
+    def _plant_specials(self, name: str, values: Array, format: Format) -> None:
+        """Few enough that about half of the outputs stay ordinary."""
+        if not values.size:
+            return
+        count = max(values.size // (2 * self.forward_terms), 1)
+        turn, *places = self._words(f"{name} places", count + 1, "<u4")
+        specials = np.roll([np.nan, np.inf, -np.inf], turn % 3)
+        if name == "x":
+            sizes = np.array([0.0, format.smallest, format.largest, format.smallest_normal])
+            specials = np.append(specials, np.roll(np.ravel([-sizes, sizes], "F"), turn % 8))
+        values[np.array(places) % values.size] = np.resize(specials, count)
+
+    def _integers(self, name: str, count: int, largest: int) -> Array:
+        """Uniform on -largest..largest, without 0."""
+        draws = self._words(name, count, "u1") % (2 * largest)
+        return np.array([*range(-largest, 0), *range(1, largest + 1)], float).take(draws)
+
+    def _thin(self, name: str, values: Array, density: float) -> None:
+        if density < 1:
+            values[self._words(f"{name} keep", values.size, "<u4") >= density * 2**32] = 0
+
+    def _words(self, label: str, count: int, dtype: str) -> NDArray[Any]:
+        stream = shake_128(f"{self.case.line}/{label}".encode())
+        return np.frombuffer(stream.digest(count * int(dtype[-1])), dtype)
+
+
+def _representable(values: Array, format: Format) -> Array:
+    rounded = format.round(values)
+    return np.where(np.abs(rounded) > format.largest, np.copysign(np.inf, values), rounded)

@@ -1,0 +1,92 @@
+"""Comparing outputs with the reference, element by element."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from opconform.reference.bounds import Expectation, agrees
+from opconform.reference.call import Array, Arrays
+from opconform.results import Evidence
+
+EXCERPT = 8
+
+
+class Comparison:
+    """For outputs of the right shape: which elements no allowed answer accounts for."""
+
+    def __init__(self, expected: Expectation, actual: Arrays) -> None:
+        self.expected, self.actual = expected, actual
+        self.conventions: set[str] = set()
+        #: A mask for each output that has wrong elements.
+        self.wrong = {name: mask for name in actual if (mask := self._wrong(name)) is not None}
+
+    def _wrong(self, name: str) -> Any:
+        expected, actual = self.expected, self.actual[name]
+        choices = [choice for choice in expected.choices if choice.output == name]
+        if not choices and (actual == expected.values[name]).all():
+            return None
+        bound = expected.bounds[name]
+        right = agrees(actual, expected.values[name], bound)
+
+        taken: dict[str, list[str]] = defaultdict(list)
+        for choice in choices:
+            fits = choice.where & agrees(actual, choice.value, bound + choice.slack)
+            right |= fits
+            question, _, _ = choice.convention.partition("=")
+            taken[question] += [choice.convention] if (fits == choice.where).all() else []
+        for allowance in () if right.all() else expected.allowances(name):
+            fits = allowance.where & agrees(actual, allowance.value, bound + allowance.slack)
+            if (fits & ~right).any():
+                self.conventions.add(allowance.convention)
+                right |= fits
+        if not right.all():
+            return np.asarray(~right)
+        self.conventions |= {next(iter(fit), f"{q}=varies") for q, fit in taken.items() if q}
+        return None
+
+    def ratio(self) -> float:
+        """The largest error over its bound, among the elements that have one."""
+        return max(
+            float(np.fmax.reduce(self._ratios(name), None, initial=0)) for name in self.actual
+        )
+
+    def _ratios(self, name: str) -> Array:
+        bound = self.expected.bounds[name]
+        error = np.abs(self.actual[name] - self.expected.values[name])
+        return np.where((bound > 0) & np.isfinite(error), np.minimum(error / bound, 1e300), 0.0)
+
+    def worst(self, name: str) -> tuple[int, ...]:
+        """The index of the wrong element that is furthest outside its bound."""
+        error = np.abs(self.actual[name] - self.expected.values[name])
+        bound = self.expected.bounds[name]
+        excess = np.nan_to_num(error / np.where(bound > 0, bound, 2.0**-60), nan=np.inf)
+        flat = np.where(self.wrong[name], excess, -1).argmax()
+        return tuple(map(int, np.unravel_index(flat, np.shape(error))))
+
+    def describe(self, name: str) -> str:
+        index, wrong = self.worst(name), self.wrong[name]
+        expected, bound = self.expected.values[name][index], self.expected.bounds[name][index]
+        return (
+            f"{name}{list(index) if index else ''}: expected {expected:.10g}, "
+            f"actual {self.actual[name][index]:.10g}, bound {bound:.3g} "
+            f"({wrong.sum()} of {wrong.size} elements wrong)"
+        )
+
+    def evidence(self, name: str) -> Evidence:
+        """The last two axes around the worst element."""
+        index, shape = self.worst(name), self.wrong[name].shape
+        plane = zip(index[-2:], shape[-2:], strict=True)
+        starts = [max(min(i - EXCERPT // 2, n - EXCERPT), 0) for i, n in plane]
+        window = (*index[:-2], *(slice(start, start + EXCERPT) for start in starts))
+
+        def excerpt(array: Array) -> list[list[float | str]]:
+            rows = np.atleast_2d(array[window]).tolist()
+            return [[float(f"{v:.9g}") if np.isfinite(v) else str(v) for v in row] for row in rows]
+
+        return Evidence(
+            origin=[*index[:-2], *starts],
+            expected=excerpt(self.expected.values[name]),
+            actual=excerpt(self.actual[name]),
+            wrong=np.atleast_2d(self.wrong[name][window]).astype(int).tolist(),
+        )

@@ -1,0 +1,66 @@
+"""Facts about this machine, and control of its processes."""
+
+import ctypes
+import os
+import platform
+import re
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+PAGE = os.sysconf("SC_PAGE_SIZE")
+MEMORY = PAGE * os.sysconf("SC_PHYS_PAGES")
+_KERNEL_SELECTING = re.compile(r"avx2|avx512f|avx512_bf16|avx512_fp16|amx_\w+|sve2?|bf16|asimdhp")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def processor() -> str:
+    """The model, and the instruction sets that make frameworks pick other kernels."""
+    if sys.platform != "linux":
+        return platform.processor()
+    with Path("/proc/cpuinfo").open() as file:
+        first = file.read(8192).partition("\n\n")[0]
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))
+    flags = facts.get("flags", facts.get("Features", "")).split()
+    notable = " ".join(filter(_KERNEL_SELECTING.fullmatch, flags))
+    return f"{facts.get('model name', platform.machine())} ({notable})"
+
+
+def cache_folder(name: str) -> Path:
+    """A place for compiled kernels, which are good for this kind of processor only."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return home / "opconform" / name / re.sub(r"\W+", "-", processor()).strip("-")
+
+
+def resident_bytes(pid: int) -> int:
+    """0 where the system does not say."""
+    with suppress(OSError):
+        return PAGE * int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return 0
+
+
+def die_with_parent() -> None:
+    """Even `kill -9` of the parent must not leave a spinning kernel behind."""
+    if sys.platform == "linux":
+        pr_set_pdeathsig = 1
+        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+
+
+def kill_group(pid: int) -> None:
+    """Kill a process that leads a group, and whatever it started."""
+    for kill in (os.killpg, os.kill):  # It may not have made its group yet.
+        with suppress(ProcessLookupError, PermissionError):
+            return kill(pid, signal.SIGKILL)
+    return None
+
+
+def obituary(exit_code: int | None, last_words: bytes) -> str:
+    cause = f"exited with status {exit_code}"
+    if exit_code is not None and exit_code < 0:
+        cause = f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    lines = last_words.decode(errors="replace").strip().splitlines()
+    return f"{cause}; its last output: {' | '.join(lines[-3:])[-400:]}" if lines else cause

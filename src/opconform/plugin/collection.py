@@ -1,0 +1,163 @@
+"""Checks as pytest items, and getting their rows from the engine."""
+
+from collections import Counter
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from opconform import machine
+from opconform.engine.pool import Policy
+from opconform.engine.session import Plan, Target, open_targets
+from opconform.errors import BackendError, UsageError
+from opconform.explain import explain
+from opconform.results import Row
+from opconform.selection import comma_separated, select
+
+
+@dataclass
+class Checks:
+    """Assign one to a `test_` name in a module to collect an operator's checks there."""
+
+    op: str
+
+
+class Check(pytest.Item):
+    """Not a test function, because fixtures would cost more than most checks do."""
+
+    def __init__(self, *, collection: "Collection", target: Target, line: str, **rest: Any) -> None:
+        super().__init__(**rest)
+        self.collection, self.target, self.line = collection, target, line
+        self.row: Row | None = None
+        if self.config.option.keyword:  # -k has no "=", so pad=same can be selected as pad:same.
+            self.extra_keyword_matches.update(line.replace("=", ":").split())
+
+    def runtest(self) -> None:
+        row = self.row = self.collection.row(self)
+        if row["status"] == "unsupported":
+            pytest.skip(f"unsupported: {row['message']}")
+        if "known" in row:
+            pytest.xfail(f"{row['status']}, known as {row['known']}")
+        if row["status"] != "pass":
+            pytest.fail(explain(row, self.target.header), pytrace=False)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, pytest.fail.Exception | BackendError):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.target.name} {self.line}"
+
+
+class Collection:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.stack = config, ExitStack()
+        self.distributed = hasattr(config, "workerinput")
+        self.places: dict[pytest.Item, int] = {}
+        self.introduced: set[str] = set()
+        self.stream: Generator[list[Row], None, None] | None = None
+        self.ordered: set[tuple[str, str]] = set()
+        self.arrived: dict[tuple[str, str], Row] = {}
+
+    @cached_property
+    def selection(self) -> tuple[str, list[str], list[Target]] | str:
+        """The profile's name, its lines and the targets; or why there are none."""
+        option = self.config.option
+        devices = [device.lower() for device in comma_separated(option.device)]
+        try:
+            name, lines = select(option.profile, option.cases, option.shard)
+            plan = Plan(comma_separated(option.backend), devices, option.deviations)
+            targets = list(open_targets(plan, self.stack))
+        except (BackendError, UsageError) as error:
+            return str(error)
+        problems = [f"{t.header['backend']} cannot run: {t.problem}" for t in targets if t.problem]
+        return "\n".join(problems) or (name, lines, targets)
+
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Collector, name: str, obj: object
+    ) -> list[Check] | None:
+        if not isinstance(obj, Checks):
+            return None
+        if isinstance(self.selection, str):
+            raise collector.CollectError(self.selection)
+        _, lines, targets = self.selection
+        return [
+            Check.from_parent(
+                collector,
+                name=f"{name}[{target.name}-{line}]",
+                collection=self,
+                target=target,
+                line=line,
+            )
+            for target in targets
+            for line in lines
+            if line.startswith(f"{obj.op} ")
+        ]
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.places = {item: place for place, item in enumerate(session.items)}
+
+    def row(self, check: Check) -> Row:
+        key = (check.target.name, check.line)
+        if key not in self.ordered:
+            self._order(check)
+        assert self.stream
+        while key not in self.arrived:
+            try:
+                self.arrived |= {(key[0], row["case"]): row for row in next(self.stream)}
+            except BackendError:
+                self.ordered.clear()
+                raise
+        self.ordered.remove(key)
+        return self.arrived.pop(key)
+
+    def _order(self, check: Check) -> None:
+        """Have the engine run ahead through this target's next checks.
+
+        Under xdist nobody knows which those are, and the other cores are taken anyway.
+        """
+        assert check.target.backend
+        lines = [check.line]
+        if not self.distributed:
+            following = check.session.items[self.places[check] :]
+            alike = takewhile(lambda item: getattr(item, "target", None) is check.target, following)
+            lines = [item.line for item in alike if isinstance(item, Check)]
+        if self.stream:
+            self.stream.close()
+        policy = Policy(
+            1 if self.distributed else machine.cores(), self.config.option.check_timeout
+        )
+        self.stream = check.target.backend.check(check.target.header["device"], lines, policy)
+        self.ordered = {(check.target.name, line) for line in lines}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
+        """Rows travel on pytest's reports, which xdist carries to the controller."""
+        report = yield
+        if call.when == "call" and isinstance(item, Check) and item.row:
+            report.opconform = {"target": item.target.name, "row": item.row}
+            if item.target.name not in self.introduced:
+                self.introduced.add(item.target.name)
+                report.opconform |= self._introduction(item)
+        return report
+
+    def _introduction(self, check: Check) -> dict[str, Any]:
+        planned = Counter(item.target.name for item in self.places if isinstance(item, Check))
+        return {
+            "header": check.target.header,
+            "deviations": [asdict(entry) for entry in check.target.deviations],
+            "planned": planned[check.target.name],
+            "profile": self.selection[0],
+            "shard": self.config.option.shard,
+        }
+
+    def pytest_unconfigure(self) -> None:
+        self.stack.close()

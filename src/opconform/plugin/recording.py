@@ -1,0 +1,52 @@
+"""Storing the rows that arrive on pytest's reports."""
+
+from pathlib import Path
+
+import pytest
+
+from opconform.deviations import Deviation
+from opconform.engine.session import Plan, Recorder, exit_status
+from opconform.errors import UsageError
+from opconform.results import Run
+
+
+class Recording:
+    def __init__(self, out: Path | None) -> None:
+        self.out = out
+        self.recorders: dict[str, tuple[Recorder, list[Deviation]]] = {}
+        self.notes: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not (parcel := getattr(report, "opconform", None)):
+            return
+        try:
+            if parcel["target"] not in self.recorders:
+                plan = Plan(out=self.out, profile=parcel["profile"], shard=parcel["shard"])
+                recorder = Recorder(parcel["header"], plan, parcel["planned"])
+                deviations = [Deviation(**entry) for entry in parcel["deviations"]]
+                self.recorders[parcel["target"]] = recorder, deviations
+            self.recorders[parcel["target"]][0].add([parcel["row"]])
+        except UsageError as error:
+            self.recorders.clear()
+            pytest.exit(str(error), returncode=2)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        runs = [self._finish(*entry) for entry in self.recorders.values()]
+        if runs and exit_status(runs) == 2:
+            session.exitstatus = 2
+            if all(row["status"] == "unsupported" for run in runs for row in run.rows):
+                self.notes.append("no check was executed")
+        if runs and self.out:
+            from opconform.reports import write_reports
+
+            self.notes.append(f"report: {write_reports([self.out], self.out).resolve()}")
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for note in self.notes:
+            terminalreporter.write_line(f"opconform: {note}")
+
+    def _finish(self, recorder: Recorder, deviations: list[Deviation]) -> Run:
+        complete = len(recorder.run.rows) >= recorder.run.header["planned"]
+        run = recorder.finish(deviations, "" if complete else "pytest stopped early")
+        self.notes += (f"the known deviation {id} is stale" for id in run.end.get("stale", ()))
+        return run

@@ -1,0 +1,1 @@
+"""From failing checks to bug reports: shrinking, grouping, hunting and standalone scripts."""

@@ -1,0 +1,98 @@
+"""Findings by cause: shrink one failure, and give it every other that has what it needs."""
+
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from opconform.conditions import condition
+from opconform.engine.pool import Policy
+from opconform.engine.session import Target
+from opconform.errors import BackendError
+from opconform.findings import finding, group, simplicity, symptom, worst_first
+from opconform.results import FAILURES, Finding, Row, failed
+from opconform.syntax import parse_case
+from opconform.triage import traits
+from opconform.triage.shrinking import Shrinker
+
+SHRINK_SECONDS = 20.0
+#: A script holds its case's arrays, so larger cases get the `repro` command instead.
+SCRIPT_WORK = 200_000
+SCRIPT_LENGTH = 24_000
+
+
+class Cause(NamedTuple):
+    smallest: Row
+    needs: list[str] | None  # None if shrinking ran out of time
+    members: list[Row]
+
+
+def triage(
+    target: Target, rows: list[Row], policy: Policy, seconds: float, known_too: bool = False
+) -> list[Finding]:
+    """What there is no time to shrink is grouped by its symptom alone."""
+    deadline = time.monotonic() + seconds
+    by_symptom: dict[object, list[Row]] = defaultdict(list)
+    rest = []
+    for row in sorted(filter(failed, rows), key=lambda row: simplicity(row["case"])):
+        if known_too or "known" not in row:
+            by_symptom[symptom(row), row.get("known")].append(row)
+        else:
+            rest.append(row)
+
+    causes: list[Cause] = []
+    queue = sorted(by_symptom.values(), key=lambda rows: FAILURES.index(rows[0]["status"]))
+    for pending in queue:  # Each symptom gets a turn before any gets a second.
+        steady = [row for row in pending if "intermittent" not in row]
+        if not steady or time.monotonic() >= deadline:
+            rest += pending
+            continue
+        smallest, needs = Shrinker(target, policy, deadline).shrink(steady[0])
+        if needs is None:
+            causes.append(Cause(smallest, None, pending))
+            continue
+        has_needs = condition(traits.as_condition(parse_case(smallest["case"]), needs))
+        members, others = [], []
+        for row in pending:
+            (members if row is steady[0] or has_needs(parse_case(row["case"])) else others).append(
+                row
+            )
+        causes.append(Cause(smallest, needs, members))
+        queue += [others] if others else []
+
+    findings = [*_merged(causes, target), *group(rest, target.header)]
+    for entry in findings:
+        _attach_script(entry, target)
+    return worst_first(findings)
+
+
+def _merged(causes: list[Cause], target: Target) -> list[Finding]:
+    """Different failures can shrink to one cause, or to a special case of another's."""
+    findings: list[Finding] = []
+    for smallest, needs, members in sorted(causes, key=lambda cause: len(cause.needs or ())):
+        case = parse_case(smallest["case"])
+        for earlier in findings:
+            alike = symptom(earlier["smallest"]) == symptom(smallest) and earlier["known"] == (
+                "known" in smallest
+            )
+            if alike and "when" in earlier and condition(earlier["when"])(case):
+                earlier["cases"] += [row["case"] for row in members]
+                break
+        else:
+            findings.append(finding(members, target.header, smallest))
+            if needs is not None:
+                findings[-1].update(
+                    {"needs": traits.in_brief(needs), "when": traits.as_condition(case, needs)}
+                )
+    return findings
+
+
+def _attach_script(entry: Finding, target: Target) -> None:
+    assert target.backend
+    line = entry["smallest"]["case"]
+    if parse_case(line).work <= SCRIPT_WORK:
+        try:
+            script = target.backend.script(target.header["device"], line)
+        except BackendError:  # An adapter without readable source still gets its findings.
+            return
+        if len(script) <= SCRIPT_LENGTH:
+            entry["script"] = script

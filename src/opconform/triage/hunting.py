@@ -1,0 +1,95 @@
+"""Searching beyond the profiles: fresh draws, degenerate ones, and the neighbours of failures."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count
+
+from opconform.case import Case
+from opconform.engine.session import Plan, Recorder, Target, Watcher, open_targets
+from opconform.errors import BackendError
+from opconform.findings import symptom
+from opconform.results import Row, Run, unexpected
+from opconform.suites.design.draws import Dice, draw
+from opconform.suites.design.errors import boundary_cases
+from opconform.syntax import parse_case
+from opconform.triage.grouping import triage
+from opconform.triage.neighbours import larger, simpler
+
+#: Cases in the first round and at most. A round depends on the rounds before it and never on the
+#: clock, so a seed always gives the same sequence, and only its length depends on the time.
+ROUNDS = (60, 600)
+#: The share of the time that is kept for shrinking, once there is something to shrink.
+SHRINKING = 0.4
+#: Failures with one symptom stop drawing the search to them after this many.
+ENOUGH = 6
+#: A hang must not eat the search.
+HANG_SECONDS = 10.0
+
+
+def hunt(plan: Plan, seconds: float, seed: int, watch: Watcher) -> list[Run]:
+    """The time is shared between the targets, and includes starting them."""
+    end = time.monotonic() + seconds
+    with ExitStack() as stack:
+        targets = list(open_targets(plan, stack))
+        return [
+            _hunt(target, plan, (end - time.monotonic()) / (len(targets) - done), seed, watch)
+            for done, target in enumerate(targets)
+        ]
+
+
+def _hunt(target: Target, plan: Plan, seconds: float, seed: int, watch: Watcher) -> Run:
+    recorder = Recorder(target.header, plan, planned=0)
+    if not target.backend:
+        return recorder.finish(stopped=target.problem)
+    end, rows = time.monotonic() + seconds, recorder.run.rows
+    limit = plan.policy.time_limit or max(min(HANG_SECONDS, seconds / 10), 2)
+    policy = replace(plan.policy, time_limit=limit)
+    watch(recorder.run, [])
+    try:
+        for lines in _rounds(Dice(f"hunt {seed}"), rows):
+            deadline = end - SHRINKING * seconds * any(map(unexpected, rows))
+            if time.monotonic() >= deadline:
+                break
+            for batch in target.backend.check(target.header["device"], lines, policy, deadline):
+                recorder.add(batch)
+                watch(recorder.run, batch)
+        return recorder.finish(findings=triage(target, rows, policy, end - time.monotonic()))
+    except BackendError as error:
+        return recorder.finish(stopped=str(error))
+
+
+def _rounds(dice: Dice, rows: list[Row]) -> Iterator[list[str]]:
+    """`rows` grows as the rounds are run."""
+    seen: set[str] = set()
+    symptoms, read = Counter[object](), 0
+    for number in count():
+        size = min(ROUNDS[0] << min(number, 10), ROUNDS[1])
+        cases = []
+        for row in sorted(filter(unexpected, rows[read:]), key=lambda row: row["case"]):
+            symptoms[symptom(row)] += 1
+            failure = parse_case(row["case"])
+            if symptoms[symptom(row)] <= ENOUGH and failure.computable and len(cases) < size // 3:
+                around = [*simpler(failure), *larger(failure)]
+                cases += [dice.pick(around) for _ in range(8) if around]
+        read = len(rows)
+        while len(cases) < size:
+            cases += _fresh(dice)
+        lines = [line for line in dict.fromkeys(case.line for case in cases) if line not in seen]
+        seen.update(lines)
+        yield lines
+
+
+def _fresh(dice: Dice) -> list[Case]:
+    op = dice.weighted({"conv": 7, "conv_transpose": 2.5, "prelu": 0.5})
+    case = draw(op, dice, degenerate=dice.chance(0.6))
+    if dice.chance(0.04) and not (case.violation or 0 in case.x):
+        return [parse_case(dice.pick(boundary_cases(case)).line)]
+    if dice.chance(0.75):
+        return [case]
+    return [
+        case,
+        replace(case, data=dice.pick(("real", "real", "special", "special_w", "positive"))),
+    ]

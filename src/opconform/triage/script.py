@@ -1,0 +1,132 @@
+"""The standalone script for one case: the adapter's own calls, the inputs, and the right answer."""
+
+import base64
+import textwrap
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from opconform.adapter import Adapter
+from opconform.case import Case
+from opconform.engine.checker import layout_for
+from opconform.inputs import carrier, expect, lay_out, make_inputs, tensors_of
+from opconform.reference import clauses
+from opconform.reference.bounds import agrees
+from opconform.reference.call import Array, Arrays
+from opconform.triage.extraction import Extraction
+
+#: Larger arrays are compressed rather than spelt out.
+LITERAL_LIMIT = 600
+
+_COMPARE = '''\
+def compare(name, tensor, dtype, *answers):
+    """Each answer is (values, error bound). An element may agree with any one of them."""
+    actual, expected = np.asarray({array}(tensor), float), answers[0][0]
+    print(f"{{name}}: expected {{dtype}} {{expected.shape}}", expected, sep="\\n")
+    print(f"{{name}}: actual {{{dtype}(tensor)}} {{actual.shape}}", actual, sep="\\n")
+    if ({dtype}(tensor), actual.shape) != (dtype, expected.shape):
+        raise SystemExit(f"FAULT: {{name}} has the wrong shape or dtype")
+    right = np.any([{agrees}(actual, *answer) for answer in answers], axis=0)
+    if not right.all():
+        raise SystemExit(f"FAULT: {{name}} is wrong at {{np.argwhere(~right)[:10].tolist()}}")'''
+
+_UNPACK = """\
+def unpack(text, dtype, shape):
+    return np.frombuffer(zlib.decompress(base64.b85decode(text)), dtype).reshape(shape).copy()"""
+
+
+def write_script(adapter: type[Adapter], backend: str, device: str, case: Case) -> str:
+    """It exits non-zero exactly when the backend fails the case."""
+    code = Extraction(adapter, device, case)
+    with np.errstate(all="ignore"):
+        inputs = make_inputs(case)
+        body = "\n".join([*_setup(code, backend, inputs), "", *_trial(code, device, inputs)])
+    helpers = []
+    if "compare(" in body:
+        names = {"array": code.method("array"), "dtype": code.method("dtype")}
+        helpers.append(_COMPARE.format(**names, agrees=code.function(agrees)))
+    imports = ["import faulthandler"]
+    if "unpack(" in body:
+        imports += ["import base64", "import zlib"]
+        helpers.append(_UNPACK)
+    if "'bfloat16'" in body and not code.overrides("tensor"):
+        imports.append("import ml_dtypes")
+    statements, functions = code.source()
+    if "import numpy as np" not in statements:
+        imports.append("import numpy as np")
+    head = f'"""{case}\n\nExits non-zero if the backend gets this wrong.\n"""\n\n'
+    head += "\n".join([*imports, statements])
+    return "\n\n\n".join([head, functions, *helpers, body]) + "\n"
+
+
+def _setup(code: Extraction, backend: str, inputs: Arrays) -> Iterator[str]:
+    case = code.case
+    yield "faulthandler.enable()"
+    yield f"faulthandler.dump_traceback_later({code.adapter.time_limit + case.work // 10**7}, exit=True)"
+    yield "np.seterr(all='ignore')"
+    yield f"print({backend!r}, {code.method('version')}(), 'NumPy', np.__version__, flush=True)"
+    if code.overrides("prepare"):
+        yield f"{code.method('prepare')}()"
+    for name, (shape, dtype) in tensors_of(case).items():
+        if getattr(case, f"{name}_type", "tensor") == "list":
+            yield f"{name} = {_array(inputs[name])}.tolist()"
+        elif (layout := layout_for(code.adapter, case, name)) == "contiguous":
+            yield f"{name} = {code.method('tensor')}({_array(carrier(inputs[name], dtype))}, {dtype!r})"
+        else:
+            storage, strides, offset = lay_out(inputs[name], layout)
+            yield f"{name} = {code.method('tensor')}({_array(carrier(storage, dtype))}, {dtype!r})"
+            yield f"{name} = {code.method('view')}({name}, {shape}, {strides}, {offset})  # {layout}"
+
+
+def _trial(code: Extraction, device: str, inputs: Arrays) -> Iterator[str]:
+    case = code.case
+    broken = case.operator.violation(case, device)
+    outputs = case.operator.outputs(case)
+    step = code.method(case.op)
+    if case.grad or code.overrides("compile"):
+        step = f"{code.method('differentiate' if case.grad else 'compile')}({step})"
+    call = f"{', '.join(outputs)} = {step}({', '.join(['dy'] * case.grad + [*case.operands])})"
+
+    if case.computable:
+        tensors = ", ".join(tensors_of(case))
+        yield f"snapshot = lambda: [{code.method('array')}(t).tobytes() for t in ({tensors})]"
+        yield "before = snapshot()"
+    if broken or case.operator.optional(case):
+        if broken:
+            yield from textwrap.wrap(broken.text, 98, initial_indent="# ", subsequent_indent="# ")
+        yield f"try:\n    {call}\n    {code.method('array')}(y)"
+        yield f"except {(broken and broken.raises) or 'Exception'} as error:"
+        yield "    print('Refused, as it may be:', repr(error))\n    raise SystemExit(0)"
+    else:
+        yield call
+    if case.computable:
+        expected = expect(case, inputs)
+        for name, (_, dtype) in outputs.items():
+            answers = "".join(
+                f",\n    ({_array(v)}, {_bound(b)})" for v, b in expected.answers(name)
+            )
+            yield f"compare({name!r}, {name}, {dtype!r}{answers})"
+        yield "if snapshot() != before:\n    raise SystemExit('FAULT: the call changed an input')"
+    if broken:
+        condition = f"tuple(y.shape) != {case.output_shape}" if broken is clauses.NO_OUTPUT else ""
+        fault = "raise SystemExit(f'FAULT: the call was not refused. It returned {y!r}')"
+        yield f"if {condition}:\n    {fault}" if condition else fault
+    if not broken or broken is clauses.NO_OUTPUT:
+        yield "print('No fault')"
+
+
+def _bound(bound: Array) -> str:
+    return _array(bound) if bound.any() else "0"
+
+
+def _array(array: np.ndarray) -> str:
+    if array.size > LITERAL_LIMIT:
+        packed = base64.b85encode(zlib.compress(array.tobytes())).decode()
+        return f"unpack({packed!r}, {array.dtype.name!r}, {array.shape})"
+    numbers = (str(value).removesuffix(".0") if value else str(value) for value in array.ravel())
+    text = ", ".join(n.replace("nan", "np.nan").replace("inf", "np.inf") for n in numbers)
+    text = "\n        ".join(
+        textwrap.wrap(text.replace(" 0.0,", " 0,"), 88, break_on_hyphens=False)
+    )
+    return f"np.array([{text}], {array.dtype.name!r}).reshape({array.shape})"

@@ -1,0 +1,97 @@
+"""Reducing a failing case to a minimal one with the same symptom, and finding what it needs."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from opconform.case import Case
+from opconform.engine.pool import Policy
+from opconform.engine.session import Target
+from opconform.findings import symptom
+from opconform.results import Row, failed
+from opconform.syntax import parse_case
+from opconform.triage import traits
+from opconform.triage.neighbours import larger, simpler
+
+#: Shrinking a hang waits for it many times, so it waits less.
+HANG_SECONDS = 3.0
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Shrinker:
+    """Every trial runs in a fresh worker, so that no case can spoil the next."""
+
+    def __init__(self, target: Target, policy: Policy, deadline: float) -> None:
+        self.target, self.deadline = target, deadline
+        self.policy = replace(policy, alone=True, retry=False)
+        self.tried: dict[str, Row] = {}
+
+    def shrink(self, row: Row) -> tuple[Row, list[str] | None]:
+        """The smallest failing row, and the traits that it needs (None if time ran out)."""
+        if row["status"] == "timeout":
+            limit = min(self.policy.time_limit or HANG_SECONDS, HANG_SECONDS)
+            self.policy = replace(self.policy, time_limit=limit)
+        wanted, known = symptom(row), row.get("known")
+
+        def same(other: Row) -> bool:
+            # A new fault must not shrink into a known one.
+            return failed(other) and symptom(other) == wanted and other.get("known") == known
+
+        try:
+            start = 0
+            while found := self._first(simpler(parse_case(row["case"])), start, same):
+                start, row = found
+            return row, self._needs(parse_case(row["case"]), same)
+        except OutOfTime:
+            return row, None
+
+    def _first(
+        self, cases: list[Case], start: int, same: Callable[[Row], bool]
+    ) -> tuple[int, Row] | None:
+        """Steps that have just failed seldom succeed next, so carry on from the last success."""
+        order = [*range(start, len(cases)), *range(min(start, len(cases)))]
+        for place, index in enumerate(order):
+            if cases[index].line not in self.tried:
+                self._try([cases[i] for i in order[place : place + self.policy.jobs]])
+            if same(self.tried[cases[index].line]):
+                return index, self.tried[cases[index].line]
+        return None
+
+    def _needs(self, case: Case, same: Callable[[Row], bool]) -> list[str]:
+        """A limit is needed if the fault goes whenever a neighbour escapes it.
+
+        Where several limits always go together, the one that accounts for the most is named.
+        """
+        limits = set(traits.held(case, traits.LIMITS))
+        extras = traits.held(case, traits.EXTRAS)
+        escapes = {other: limits - set(traits.held(other, traits.LIMITS)) for other in larger(case)}
+        escapes = {
+            other: escaped
+            for other, escaped in escapes.items()
+            if escaped and set(extras) <= set(traits.held(other, traits.EXTRAS))
+        }
+        self._try(list(escapes))
+        cured = []
+        for other, escaped in escapes.items():
+            if same(self.tried[other.line]):
+                limits -= escaped
+            elif self.tried[other.line]["status"] != "unsupported":
+                cured.append(escaped)
+        needed = []
+        while cured := [escaped for escaped in cured if escaped & limits]:
+            needed.append(max(sorted(limits), key=lambda name: sum(name in e for e in cured)))
+            cured = [escaped for escaped in cured if needed[-1] not in escaped]
+        return [*extras, *(name for name in traits.LIMITS if name in needed)]
+
+    def _try(self, cases: list[Case]) -> None:
+        assert self.target.backend
+        lines = [case.line for case in cases if case.line not in self.tried]
+        if lines and time.monotonic() < self.deadline:
+            device = self.target.header["device"]
+            for rows in self.target.backend.check(device, lines, self.policy, self.deadline):
+                self.tried |= {row["case"]: row for row in rows}
+        if not self.tried.keys() >= set(lines):
+            raise OutOfTime
