@@ -1,0 +1,33 @@
+"""The results as CSV that is safe to open in a spreadsheet."""
+
+import csv
+from pathlib import Path
+
+import pandas as pd
+
+from opconform.reports.files import replacing
+from opconform.reports.merge import Merged
+from opconform.reports.table import COLUMNS
+
+FIELDS = [name for name in COLUMNS if name not in ("evidence", "padding")]
+# Without the byte-order mark, Excel reads UTF-8 as the local code page.
+_HEADING = "\N{BYTE ORDER MARK}" + ",".join(FIELDS) + "\r\n"
+_FORMULA_STARTS = tuple("=+-@")
+
+
+def write_csv(merged: Merged, out: Path) -> Path:
+    with replacing(out / "results.csv", _HEADING) as (path, file):
+        file.write(_HEADING)
+        for column in merged.columns:
+            cells = (_cells(column.table[name]) for name in FIELDS)
+            csv.writer(file).writerows(zip(*cells, strict=True))
+    return path
+
+
+def _cells(values: "pd.Series[str]") -> list[object]:
+    if values.dtype != object:
+        return list(values.astype(object).where(values.notna(), ""))
+    texts = values.tolist()
+    # An apostrophe makes a spreadsheet show a would-be formula as text.
+    unsafe = {text for text in set(texts) if text.lstrip().startswith(_FORMULA_STARTS)}
+    return [f"'{text}" if text in unsafe else text for text in texts] if unsafe else [*texts]

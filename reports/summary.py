@@ -1,0 +1,49 @@
+"""A Markdown summary, for a CI job's page."""
+
+import re
+from pathlib import Path
+
+from opconform.reports.causes import Cause
+from opconform.reports.files import replacing
+from opconform.reports.merge import Merged
+from opconform.reports.wording import counted
+
+_OPENING = "<!-- Written by opconform. -->\n"
+#: A job's page holds at most 1 MiB.
+FINDINGS_SHOWN = 100
+_LONGEST_TEXT = 500
+_COUNTS = ("passed", "known", "unexpected", "unsupported")
+
+
+def write_summary(merged: Merged, causes: list[Cause], out: Path) -> Path:
+    lines = ["## opconform", "", _row("Backend", "Profile", *map(str.capitalize, _COUNTS))]
+    lines.append(_row("---", "---", *["--:"] * len(_COUNTS)))
+    for column in merged.columns:
+        counts = (f"{column.counts[kind]:,}" if len(column.table) else "" for kind in _COUNTS)
+        lines.append(_row(_text(column.name), _text(", ".join(column.profiles)), *counts))
+    lines += ["", *(f"- **{_text(problem)}**" for problem in merged.problems)]
+    lines += [f"- {_text(note)}" for note in merged.notes]
+    if causes:
+        lines += ["", f"### {counted(len(causes), 'finding')}, worst first", ""]
+        lines += [_row("Kind", "Backend", "Finding", "Checks", "Smallest case")]
+        lines += [_row("---", "---", "---", "--:", "---")]
+    for finding, index, kind in causes[:FINDINGS_SHOWN]:
+        texts = (kind, merged.columns[index].name, finding["title"])
+        example = _text(finding["smallest"]["case"])
+        lines.append(_row(*map(_text, texts), f"{len(finding['cases']):,}", example))
+    if causes[FINDINGS_SHOWN:]:
+        lines += ["", f"The HTML report has {len(causes) - FINDINGS_SHOWN:,} more."]
+    with replacing(out / "summary.md", _OPENING) as (path, file):
+        file.write(_OPENING + "\n".join(lines).rstrip() + "\n")
+    return path
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _text(text: str) -> str:
+    """One line, in which nothing is markup."""
+    line = " ".join(text.split())
+    line = line if len(line) <= _LONGEST_TEXT else line[:_LONGEST_TEXT] + "…"
+    return re.sub(r"[\\`*_\[\]<>|&~#$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", line)

@@ -1,0 +1,30 @@
+"""Results as a pandas DataFrame."""
+
+import warnings
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from opconform.reports.merge import merge
+from opconform.results import Row
+
+_FIRST = ("case", "backend", "device", "version", "status", "known")
+COLUMNS = list(dict.fromkeys([*_FIRST, *Row.__annotations__, "profile", "run"]))
+
+
+def load_results(
+    source: str | PathLike[str], *more: str | PathLike[str], history: bool = False
+) -> pd.DataFrame:
+    """One row per check, from every run in these folders or files.
+
+    Where runs overlap on backend, version, device and case, the latest result is kept, unless
+    `history` asks for them all. Overlaps, incomplete runs and mixed profiles give a warning.
+    """
+    merged = merge([Path(place) for place in (source, *more)])
+    overlaps = {column.overlap for column in merged.columns} if history else set()
+    for note in (*merged.problems, *merged.notes):
+        if note not in overlaps:
+            warnings.warn(note, stacklevel=2)
+    tables = [column.history if history else column.table for column in merged.columns]
+    return pd.concat(tables, ignore_index=True)[COLUMNS].infer_objects()
