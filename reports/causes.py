@@ -12,8 +12,12 @@ class Cause(NamedTuple):
     column: int
     kind: str  # the deviation's kind, or "unexpected"
 
+    @property
+    def key(self) -> str:
+        return f"{self.column}-{self.finding['id']}"
 
-def causes(columns: list[Column]) -> list[Cause]:
+
+def find_causes(columns: list[Column]) -> list[Cause]:
     """Worst first: unexpected ones, then known bugs, then the other deviations."""
     found = [
         Cause(entry, index, _kind(entry, column))

@@ -142,6 +142,17 @@ class Column:
 class Merged:
     columns: list[Column]
 
+    @cached_property
+    def clauses(self) -> dict[str, dict[str, str]]:
+        return {k: v for column in self.columns for k, v in column.header["clauses"].items()}
+
+    @cached_property
+    def short_names(self) -> list[str]:
+        """The backend alone, where that is enough to tell the columns apart."""
+        backends = [column.header["backend"] for column in self.columns]
+        names = zip(backends, self.columns, strict=True)
+        return [name if backends.count(name) == 1 else column.name for name, column in names]
+
     @property
     def problems(self) -> list[str]:
         return [f"{column.name} {text}" for column in self.columns for text in column.problems]
@@ -162,7 +173,7 @@ class Merged:
         return notes
 
 
-def merge(sources: Iterable[Path]) -> Merged:
+def merge_runs(sources: Iterable[Path]) -> Merged:
     by_id: dict[str, Stored] = {}
     for stored in map(_tabulate, read_runs(sources)):
         # A renamed copy is still the same run, and the longer copy was taken later.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from opconform.reports.merge import merge
+from opconform.reports.merge import merge_runs
 from opconform.results import Row
 
 _FIRST = ("case", "backend", "device", "version", "status", "known")
@@ -21,7 +21,7 @@ def load_results(
     Where runs overlap on backend, version, device and case, the latest result is kept, unless
     `history` asks for them all. Overlaps, incomplete runs and mixed profiles give a warning.
     """
-    merged = merge([Path(place) for place in (source, *more)])
+    merged = merge_runs([Path(place) for place in (source, *more)])
     overlaps = {column.overlap for column in merged.columns} if history else set()
     for note in (*merged.problems, *merged.notes):
         if note not in overlaps:

@@ -16,9 +16,9 @@ def report(
 ) -> None:
     """Merge runs into one HTML comparison, with a CSV file and a Markdown summary."""
     from opconform.reports import write_merged
-    from opconform.reports.merge import merge
+    from opconform.reports.merge import merge_runs
 
-    merged = merge(sources)
+    merged = merge_runs(sources)
     page, table, summary = write_merged(merged, out or _folder(sources[0]))
     for note in (*merged.problems, *merged.notes):
         console.print(note, style="yellow")
