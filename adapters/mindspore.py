@@ -1,0 +1,150 @@
+"""MindSpore in PyNative mode: `ops.PReLU`, and the convolution layers of `nn`."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+# Otherwise an operator with no kernel on an accelerator moves to the CPU.
+os.environ["MS_DISABLE_KERNEL_BACKOFF"] = "1"
+
+import mindspore as ms
+from mindspore import nn, ops
+from numpy.typing import NDArray
+
+from opconform.adapter import Adapter, Function
+from opconform.adapters._padding import unsigned_padding
+from opconform.case import Case
+
+TARGETS = {"cpu": "CPU", "cuda": "GPU", "ascend": "Ascend"}
+
+
+class MindSpore(Adapter):
+    # Errors are asynchronous, and one left in the queue is raised by a later, valid call.
+    survives_errors = False
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        contexts = {name: getattr(ms.device_context, TARGETS[name].lower()) for name in TARGETS}
+        return [name for name, context in contexts.items() if context.is_available()]
+
+    def version(self) -> str:
+        return str(ms.__version__)
+
+    def device_name(self) -> str:
+        return "" if self.device == "cpu" else str(ms.hal.get_device_name(0, TARGETS[self.device]))
+
+    def settings(self) -> dict[str, Any]:
+        return {"mode": "PyNative"}
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.op == "prelu":
+            return None
+        if case.rank not in (1, 2, 3):
+            return "MindSpore convolves over 1 to 3 axes"
+        dtypes = ["float16", "float32", *["bfloat16"] * (self.device == "ascend")]
+        if case.dtype not in dtypes:
+            return f"MindSpore has no {case.dtype} convolution on this device"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        return case.pad_mode != "zeros" or _lifted(case)
+
+    def prepare(self, case: Case) -> None:
+        ms.set_device(TARGETS[self.device])
+        # Under NumPy 2, the first call in a process that takes a shape fails, whichever it is.
+        with suppress(ImportError, SystemError):
+            ms.Tensor([0]).reshape((1,))
+
+    def tensor(self, array: NDArray[Any], dtype: str) -> Any:
+        return ms.Tensor(array, getattr(ms, dtype))
+
+    def view(self, storage: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        return ops.auto_generate.as_strided(storage, shape, strides, offset)
+
+    def array(self, tensor: Any) -> NDArray[Any]:
+        array: NDArray[Any] = (tensor.float() if tensor.dtype == ms.bfloat16 else tensor).asnumpy()
+        return array
+
+    def differentiate(self, case: Case, operator: Function) -> Function:
+        def step(dy: Any, *tensors: Any) -> Any:
+            y, pull_back = ms.vjp(lambda *operands: operator(*operands), *tensors)  # Needs a name.
+            return y, *pull_back(dy)
+
+        return step
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        return ops.PReLU()(x, w)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        layer = make_layer(case)
+        del layer.weight, layer.bias  # They are Parameters, which a plain tensor cannot replace.
+        layer.weight, layer.bias = layer_weight(case, w), bias
+        return with_steps(case, layer)(x)
+
+    conv_transpose = conv
+
+
+def make_layer(case: Case) -> Any:
+    """The layer that has the case's weight. Only layers transpose on every device."""
+    rank = 2 if _lifted(case) else case.rank
+    kernel, stride, dilation = case.kernel, case.stride, case.dilation
+    pad_mode = "pad"
+    padding, extra = unsigned_padding(case)
+    if case.pad_mode != "zeros":
+        padding = (0,) * 2 * rank
+    elif case.pad in ("same", "valid") and not any(case.output_pad):
+        pad_mode, padding, extra = case.pad, (0,) * 2 * rank, ()
+    if _lifted(case):
+        kernel, stride, dilation = (1, *kernel), (1, *stride), (1, *dilation)
+        padding, extra = (0, 0, *padding), (0, *extra)
+    return getattr(nn, f"Conv{rank}d{'Transpose' * case.transposed}")(
+        case.w[0] if case.transposed else case.w[1] * max(case.groups, 1),
+        case.out_channels,
+        kernel[0] if rank == 1 else kernel,
+        stride=stride[0] if rank == 1 else stride,
+        pad_mode=pad_mode,
+        padding=padding[0] if rank == 1 else padding,
+        dilation=dilation[0] if rank == 1 else dilation,
+        group=case.groups,
+        has_bias=case.bias is not None,
+        **({"output_padding": extra} if any(extra) else {}),
+    )
+
+
+def layer_weight(case: Case, w: Any) -> Any:
+    """The 1-D layers keep their weight as a 2-D one of height 1."""
+    return w.expand_dims(2) if case.rank == 1 else w
+
+
+def with_steps(case: Case, layer: Any) -> Any:
+    """The layer, with the calls around it that the case needs."""
+    if case.pad_mode != "zeros":
+        padding = tuple(n for pair in reversed(case.padding) for n in pair)
+        return Padded(layer, padding, case.pad_mode)
+    return Lifted(layer) if _lifted(case) else layer
+
+
+def _lifted(case: Case) -> bool:
+    """Whether a 1-D case needs a 2-D layer: the 1-D ones take one padding, and no output padding."""
+    if case.op == "prelu" or case.rank != 1 or case.pad_mode != "zeros":
+        return False
+    return any(case.output_pad) or not (case.symmetric or case.pad == "same")
+
+
+class Padded(nn.Cell):  # type: ignore[misc]
+    def __init__(self, layer: Any, padding: tuple[int, ...], mode: str) -> None:
+        super().__init__()
+        self.layer, self.padding, self.mode = layer, padding, mode
+
+    def construct(self, x: Any) -> Any:
+        return self.layer(ops.pad(x, self.padding, self.mode))
+
+
+class Lifted(nn.Cell):  # type: ignore[misc]
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def construct(self, x: Any) -> Any:
+        return self.layer(x.expand_dims(2)).squeeze(2)

@@ -1,0 +1,147 @@
+"""PaddlePaddle in dynamic mode."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+# Otherwise an operator with no kernel on an accelerator moves to the CPU.
+os.environ["FLAGS_enable_api_kernel_fallback"] = "0"
+
+import paddle
+import paddle.nn.functional as F
+from numpy.typing import NDArray
+
+from opconform.adapter import Adapter, Function
+from opconform.adapters._axes import channels_first, channels_last
+from opconform.adapters._padding import unsigned_padding
+from opconform.case import Case
+
+#: Our names for devices, where they are not Paddle's. Ascend needs Paddle's plug-in for it.
+PLACES = {"cuda": "gpu", "rocm": "gpu", "ascend": "npu"}
+FLAGS = ("use_mkldnn", "use_onednn", "cudnn_deterministic", "cudnn_exhaustive_search")
+
+
+class Paddle(Adapter):
+    @classmethod
+    def devices(cls) -> list[str]:
+        places = paddle.device.get_available_device()
+        return list(dict.fromkeys(["cpu", *map(_kind, places)]))
+
+    def version(self) -> str:
+        return str(paddle.__version__)
+
+    def device_name(self) -> str:
+        return str(paddle.device.cuda.get_device_name(0)) if self.device in ("cuda", "rocm") else ""
+
+    def settings(self) -> dict[str, Any]:
+        flags = paddle.base.core.globals()  # Which of them exist depends on the build.
+        return {name: flags[f"FLAGS_{name}"] for name in FLAGS if f"FLAGS_{name}" in flags.keys()}  # noqa: SIM118
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.op != "prelu" and case.rank not in (1, 2, 3):
+            return "Paddle convolves over 1 to 3 axes"
+        if case.op != "prelu" and case.dtype == "int32":
+            return "Paddle has no int32 convolution"
+        half = case.dtype == "float16" or (case.dtype == "bfloat16" and case.op != "prelu")
+        if half and self.device == "cpu":
+            return f"Paddle has no {case.dtype} kernels on the CPU"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        return case.pad_mode != "zeros"
+
+    def prepare(self, case: Case) -> None:
+        paddle.set_device(PLACES.get(self.device, self.device))
+
+    def tensor(self, array: NDArray[Any], dtype: str) -> Any:
+        return paddle.to_tensor(array).astype(dtype)
+
+    def view(self, storage: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        return paddle.as_strided(storage, shape, strides, offset * storage.element_size())
+
+    def array(self, tensor: Any) -> NDArray[Any]:
+        widened = tensor.astype("float32") if tensor.dtype == paddle.bfloat16 else tensor
+        array: NDArray[Any] = widened.numpy()
+        return array
+
+    def device_of(self, tensor: Any) -> str:
+        return _kind(str(tensor.place).removeprefix("Place(").removesuffix(")"))
+
+    def differentiate(self, case: Case, operator: Function) -> Function:
+        def step(dy: Any, *tensors: Any) -> Any:
+            for tensor in tensors:
+                tensor.stop_gradient = False
+            y = operator(*tensors)
+            return y, *paddle.grad(y, tensors, dy)
+
+        return step
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        if _last(case):
+            return _leave(case, F.prelu(_enter(case, x), w, data_format="NHWC"))
+        return F.prelu(x, w)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        x = _enter(case, x)
+        padding, _ = _padding(case)
+        if case.pad_mode != "zeros":  # The layers make these same two calls.
+            amounts = [n for pair in reversed(case.padding) for n in pair]
+            x, padding = F.pad(x, amounts, case.pad_mode, data_format=_format(case)), 0
+        y = getattr(F, f"conv{case.rank}d")(
+            x,
+            w,
+            bias,
+            stride=case.stride,
+            padding=padding,
+            dilation=case.dilation,
+            groups=case.groups,
+            data_format=_format(case),
+        )
+        return _leave(case, y)
+
+    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        padding, extra = _padding(case)
+        y = getattr(F, f"conv{case.rank}d_transpose")(
+            _enter(case, x),
+            w,
+            bias,
+            stride=case.stride,
+            padding=padding,
+            output_padding=extra,
+            dilation=case.dilation,
+            groups=case.groups,
+            data_format=_format(case),
+        )
+        return _leave(case, y)
+
+
+def _padding(case: Case) -> tuple[Any, Any]:
+    """The `padding` and `output_padding` arguments."""
+    if not any(case.output_pad) and case.pad in ("same", "valid"):
+        return str(case.pad).upper(), 0
+    padding, extra = unsigned_padding(case)
+    return case.before if case.symmetric else padding, extra if any(extra) else 0
+
+
+def _last(case: Case) -> bool:
+    """Whether to make the channels-last call."""
+    return case.layout == "channels_last" and case.x_type == "tensor" and case.rank in (1, 2, 3)
+
+
+def _format(case: Case) -> str:
+    spatial = "L" if case.rank == 1 else "DHW"[-case.rank :]
+    return f"N{spatial}C" if _last(case) else f"NC{spatial}"
+
+
+def _enter(case: Case, x: Any) -> Any:
+    return x.transpose(channels_last(len(case.x))) if _last(case) else x
+
+
+def _leave(case: Case, y: Any) -> Any:
+    return y.transpose(channels_first(len(case.x))) if _last(case) else y
+
+
+def _kind(place: str) -> str:
+    kind = place.partition(":")[0]
+    gpu = "rocm" if paddle.is_compiled_with_rocm() else "cuda"
+    return {"gpu": gpu, "npu": "ascend"}.get(kind, kind)
