@@ -14,7 +14,7 @@ from opconform.suites.design.errors import boundary_cases
 from opconform.syntax import parse_case
 
 #: Calls for each operator. JAX compiles every one, which is what limits them.
-CALLS = {"prelu": 450, "conv": 1750, "conv_transpose": 850}
+CALLS = {"prelu": 450, "conv": 1800, "conv_transpose": 900}
 CANDIDATES_PER_CALL = 40
 #: Every error is made from each of these.
 PLAIN_CALLS = (

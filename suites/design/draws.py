@@ -14,8 +14,9 @@ T = TypeVar("T")
 #: Lengths on and beside the widths of vectors and tiles.
 EDGES = (7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65)
 FAR_EDGES = (96, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
-WORK_LIMIT = 1_500_000
-ELEMENT_LIMIT = 80_000
+#: The most elements in a tensor, and how often each limit is used. Few faults need a large case.
+ELEMENT_LIMITS = {2_000: 0.6, 8_000: 0.33, 80_000: 0.07}
+WORK_PER_ELEMENT = 20
 
 
 class Dice:
@@ -55,14 +56,15 @@ def draw(op: str, dice: Dice, degenerate: bool = False) -> Case:
     A degenerate one has an input hardly larger than its kernel, or smaller. Kernels are tuned and
     tested on the opposite, so this is where they break.
     """
+    limit = dice.weighted(ELEMENT_LIMITS)
     while True:
         try:
-            case = _prelu(dice) if op == "prelu" else _convolution(op, dice, degenerate)
+            case = _prelu(dice) if op == "prelu" else _convolution(op, dice, degenerate, limit)
         except UsageError:  # Past the size limit.
             continue
-        if case and case.computable and case.work <= WORK_LIMIT:
+        if case and case.computable and case.work <= WORK_PER_ELEMENT * limit:
             tensors = (case.x, case.w, case.output_shape)
-            if max(map(prod, tensors)) <= ELEMENT_LIMIT:
+            if max(map(prod, tensors)) <= limit:
                 return case
 
 
@@ -155,7 +157,7 @@ def _padding(dice: Dice, spans: list[int]) -> Any:
     )
 
 
-def _convolution(op: str, dice: Dice, degenerate: bool) -> Case | None:
+def _convolution(op: str, dice: Dice, degenerate: bool, limit: int) -> Case | None:
     rank = dice.weighted({1: 2.5, 2: 5, 3: 2.5})
     kernels = {
         1: 4,
@@ -216,7 +218,7 @@ def _convolution(op: str, dice: Dice, degenerate: bool) -> Case | None:
         "dtype": dice.weighted({"float32": 5, "bfloat16": 2.2, "float16": 1.7, "float64": 1.3}),
     }
     x = (_batch(dice), groups * inputs, *size)
-    if prod(x) > ELEMENT_LIMIT or prod(w) > ELEMENT_LIMIT:
+    if max(prod(x), prod(w)) > limit:
         return None
     case = make_case(op, x, w, **arguments)
     if op == "conv" and case.padded and not case.negative and dice.chance(0.25):
