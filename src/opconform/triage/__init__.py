@@ -1,1 +1,1 @@
-"""From failing checks to bug reports: shrinking, grouping, hunting and standalone scripts."""
+"""From failing checks to distinct causes: shrinking, grouping, hunting and drafting entries."""

@@ -49,7 +49,7 @@ def _hunt(target: Target, plan: Plan, seconds: float, seed: int, watch: Watcher)
     policy = replace(plan.policy, time_limit=limit)
     watch(recorder.run, [])
     try:
-        for lines in _rounds(Dice(f"hunt {seed}"), rows):
+        for lines in rounds(seed, rows):
             deadline = end - SHRINKING * seconds * any(map(unexpected, rows))
             if time.monotonic() >= deadline:
                 break
@@ -61,8 +61,9 @@ def _hunt(target: Target, plan: Plan, seconds: float, seed: int, watch: Watcher)
         return recorder.finish(stopped=str(error))
 
 
-def _rounds(dice: Dice, rows: list[Row]) -> Iterator[list[str]]:
-    """`rows` grows as the rounds are run."""
+def rounds(seed: int, rows: list[Row]) -> Iterator[list[str]]:
+    """The lines to try. `rows` grows as they are run."""
+    dice = Dice(f"hunt {seed}")
     seen: set[str] = set()
     symptoms, read = Counter[object](), 0
     for number in count():

@@ -26,7 +26,7 @@ class Shrinker:
 
     def __init__(self, target: Target, policy: Policy, deadline: float) -> None:
         self.target, self.deadline = target, deadline
-        self.policy = replace(policy, alone=True, retry=False)
+        self.policy = replace(policy, alone=True, retry=False, sampled=False)
         self.tried: dict[str, Row] = {}
 
     def shrink(self, row: Row) -> tuple[Row, list[str] | None]:

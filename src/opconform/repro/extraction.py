@@ -12,7 +12,7 @@ from typing import Any
 from opconform.adapter import Adapter
 from opconform.case import Case
 from opconform.conditions import FACTS
-from opconform.triage.folding import fold, literal, loaded, stored
+from opconform.repro.folding import fold, literal, loaded, stored
 
 _RENAMED = {"tensor": "to_tensor", "array": "to_array", "dtype": "dtype_of", "view": "strided_view"}
 

@@ -9,12 +9,11 @@ import numpy as np
 
 from opconform.adapter import Adapter
 from opconform.case import Case
-from opconform.engine.checker import layout_for
-from opconform.inputs import carrier, expect, lay_out, make_inputs, tensors_of
+from opconform.inputs import carrier, expect, lay_out, layout_of, make_inputs, tensors_of
 from opconform.reference import clauses
 from opconform.reference.bounds import agrees
 from opconform.reference.call import Array, Arrays
-from opconform.triage.extraction import Extraction
+from opconform.repro.extraction import Extraction
 
 #: Larger arrays are compressed rather than spelt out.
 LITERAL_LIMIT = 600
@@ -71,7 +70,7 @@ def _setup(code: Extraction, backend: str, inputs: Arrays) -> Iterator[str]:
     for name, (shape, dtype) in tensors_of(case).items():
         if getattr(case, f"{name}_type", "tensor") == "list":
             yield f"{name} = {_array(inputs[name])}.tolist()"
-        elif (layout := layout_for(code.adapter, case, name)) == "contiguous":
+        elif (layout := layout_of(case, name, code.adapter.strided)) == "contiguous":
             yield f"{name} = {code.method('tensor')}({_array(carrier(inputs[name], dtype))}, {dtype!r})"
         else:
             storage, strides, offset = lay_out(inputs[name], layout)
