@@ -8,6 +8,7 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
 import keras
+import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
@@ -69,6 +70,9 @@ class TensorFlow(Adapter):
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
         with tf.device(DEVICE_TYPES[self.device]):
             return tf.constant(array.astype(dtype))
+
+    def array(self, tensor: Any) -> NDArray[Any]:
+        return np.asarray(tensor.numpy())
 
     def dtype(self, tensor: Any) -> str:
         return str(tensor.dtype.name)

@@ -13,6 +13,8 @@ from opconform.case import Case
 
 
 class Torch(Adapter):
+    preload = ("torch.fx.experimental.symbolic_shapes",)
+
     @classmethod
     def devices(cls) -> list[str]:
         accelerators = {"cuda": torch.cuda, "mps": torch.backends.mps, "xpu": torch.xpu}
@@ -108,6 +110,7 @@ class Torch(Adapter):
         common = tuple(min(before, max(after, 0)) for before, after in case.padding)
         short = [max(c - after, 0) for c, after in zip(common, case.after, strict=True)]
         extra = tuple(map(sum, zip(case.output_pad, short, strict=True)))
+        extra = extra if case.computable else case.output_pad  # An error must arrive unchanged.
         conv = getattr(F, f"conv_transpose{case.rank}d")
         y = conv(
             x,

@@ -78,10 +78,10 @@ class Expectation:
             bounds[name] = np.where(judged_exactly, 0.0, bound)
         return bounds
 
-    def loose_bound(self, name: str, format: Format) -> Array:
+    def loose_bound(self, name: str, roundoff: float) -> Array:
         """The error of a kernel that holds its inputs, sums and result in a narrower format."""
-        steps = 4 + np.sqrt(self._terms[name])
-        return np.asarray(self.bounds[name] + steps * format.roundoff * self._sums[name])
+        steps, underflow = 4 + np.sqrt(self._terms[name]), self._format(name).smallest
+        return np.asarray(self.bounds[name] + steps * (roundoff * self._sums[name] + underflow))
 
     def allowances(self, name: str) -> Iterator[Answer]:
         """Results outside the bound that sound arithmetic can still give."""
@@ -92,7 +92,7 @@ class Expectation:
         overflows = np.abs(value) + bound > result.largest
         yield Answer("", name, finite & overflows, np.copysign(np.inf, value))
         if np.max(self._terms[name], initial=0) > 1:
-            partial_sum_overflows = (sums > result.largest) & ~np.isnan(value) | np.isinf(sums)
+            partial_sum_overflows = sums > result.largest
             for outcome in (np.inf, -np.inf, np.nan):
                 yield Answer("", name, partial_sum_overflows, outcome)
             yield Answer("", name, np.isinf(sums), 0.0, np.inf)  # The reference overflowed too.

@@ -85,7 +85,9 @@ class Call:
     @cached_property
     def span(self) -> Shape:
         """The extent of the dilated kernel."""
-        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=False))
+        return tuple(
+            (k - 1) * max(d, 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=False)
+        )
 
     @cached_property
     def padding(self) -> Padding:
@@ -131,7 +133,9 @@ class Call:
             return self.size
         axes = zip(self.size, self.span, self.stride, self.padding, self.output_pad, strict=True)
         if self.transposed:
-            return tuple(max((n - 1) * s + k - sum(p) + extra, 0) for n, k, s, p, extra in axes)
+            return tuple(
+                max((n - 1) * max(s, 1) + k - sum(p) + extra, 0) for n, k, s, p, extra in axes
+            )
         return tuple(max((n + sum(p) - k) // max(s, 1) + 1, 0) for n, k, s, p, _ in axes)
 
     @cached_property

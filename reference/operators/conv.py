@@ -141,8 +141,9 @@ class Conv(Operator):
             missed = (met == 0) & (total > 0)
             yield Answer(skips, output, missed, skipped)
             yield Answer(multiplies, output, missed, np.nan)
+            folded = output == "dx" and call.pad_mode != "zeros"  # The counts then run together.
             for value in (np.nan, np.inf, -np.inf):
-                yield Answer("", output, (met > 0) & (met < total), value)
+                yield Answer("", output, (met > 0) & ((met < total) | folded), value)
 
     def _encounters(self, call: Call, inputs: Arrays, name: str, output: str) -> list[np.ndarray]:
         """How many non-finite factors each element really meets, and how many its channel has."""

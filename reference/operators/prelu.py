@@ -109,6 +109,20 @@ class PReLU(Operator):
         def with_slopes(change: Callable[[Array], Array], inputs: Arrays) -> Arrays:
             return self.evaluate(call, inputs | {"w": change(inputs["w"])})
 
+        def two_relus(inputs: Arrays) -> Arrays:
+            x = inputs["x"]
+            slope = maths.per_channel(inputs["w"], x)
+            values = self.evaluate(call, inputs) | {
+                "y": np.maximum(x, 0) + slope * np.minimum(x, 0)
+            }
+            if call.grad:
+                values["dx"] = np.where(x > 0, inputs["dy"], 0) + np.where(
+                    x < 0, slope * inputs["dy"], 0
+                )
+            return values
+
+        text = "it behaves as relu(x) - w * relu(-x): no gradient at 0, and 0 * w where x > 0"
+        yield Mistake("two_relus", text, two_relus)
         yield Mistake("printed_formula", "it computes max(0, x) + min(0, w * x)", printed)
         if call.w != (1,):
             text = "the first slope serves every channel"

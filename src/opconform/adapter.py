@@ -28,10 +28,14 @@ class Adapter:
     dtypes: ClassVar[Sequence[str]] = DTYPES
     #: Seconds that one small check may take.
     time_limit: ClassVar[float] = 30.0
+    #: A slow backend runs only one in this many of a profile's calls, and all of a user's own.
+    sample: ClassVar[int] = 1
     #: Whether `view` works. If not, every input arrives dense.
     strided: ClassVar[bool] = True
     #: Whether a process may fork after importing the adapter. If not, each worker imports it anew.
     forks: ClassVar[bool] = True
+    #: Modules that the framework imports on first use. Loading them once spares each new worker.
+    preload: ClassVar[Sequence[str]] = ()
     #: Whether the framework is sound after it has raised. If not, the worker is then replaced.
     survives_errors: ClassVar[bool] = True
 

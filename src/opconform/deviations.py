@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion
 from opconform.case import Case
 from opconform.conditions import condition
 from opconform.errors import UsageError, unknown
-from opconform.results import FAILURES, Row
+from opconform.results import FAILURES, Header, Row
 from opconform.syntax import parse_case
 
 FORMAT = 1
@@ -39,18 +39,26 @@ class Deviation:
     # These narrow where it is expected.
     backends: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()  # key=value, all of which must hold
     versions: str = ""
     hardware: str = ""
     intermittent: bool = False
     corrupts_memory: bool = False
     link: str = ""
 
-    def applies_to(self, backend: str, device: str, version: str) -> bool:
+    def applies_to(self, header: Header) -> bool:
         try:
-            in_range = not self.versions or SpecifierSet(self.versions).contains(version, True)
+            in_range = not self.versions or SpecifierSet(self.versions).contains(
+                header["version"], True
+            )
         except InvalidVersion:
             in_range = False
-        return in_range and _allows(self.backends, backend) and _allows(self.devices, device)
+        return (
+            in_range
+            and _allows(self.backends, header["backend"])
+            and _allows(self.devices, header["device"])
+            and set(self.settings) <= set(map("=".join, header["settings"].items()))
+        )
 
     def covers(self, case: Case) -> bool:
         return condition(self.when)(case)

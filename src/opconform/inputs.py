@@ -52,6 +52,16 @@ def carrier(values: Array, dtype: str) -> NDArray[Any]:
     return np.array(values, "float32" if dtype == "bfloat16" else dtype, order="C")
 
 
+def layout_of(case: Case, name: str, strided: bool) -> str:
+    """The layout that an input really gets: an empty one has none, nor has a backend without views."""
+    layout = case.layouts[name]
+    return (
+        layout
+        if strided and layout != "contiguous" and 0 not in tensors_of(case)[name][0]
+        else "contiguous"
+    )
+
+
 def lay_out(values: Array, layout: str) -> tuple[Array, Shape, int]:
     """Storage, strides and offset, in elements, of a view that shows `values` in this layout."""
     if layout == "channels_last" and values.ndim > 2:
@@ -82,7 +92,7 @@ def _broadcast_source(shape: Shape) -> Shape:
 class _Source:
     def __init__(self, case: Case) -> None:
         self.case = case
-        terms = case.operator.terms(case)
+        terms = self.terms = case.operator.terms(case)
         self.forward_terms = max(terms["y"], 1)
         #: The longest sum that each of the thinned inputs takes part in.
         self.depth = {"w": self.forward_terms}
@@ -118,7 +128,10 @@ class _Source:
         if self.case.operator.kinked and name != "dy" and count > 1:
             self._thin(f"{name} kink", values, 7 / 8)
         if name in self.depth and self.depth[name] * largest**2 > room:
-            self._thin(name, values, room / 2 / (self.depth[name] * ((largest + 1) / 2) ** 2))
+            density = room / 2 / (self.depth[name] * ((largest + 1) / 2) ** 2)
+            if name == "dy":  # Better a dw judged by its bound than a dx that is nearly all zeros.
+                density = max(density, 1 / max(self.terms["dx"], 2))
+            self._thin(name, values, density)
         return values
 
     def _real(self, name: str, count: int, format: Format) -> Array:

@@ -95,6 +95,7 @@ class Header(TypedDict, total=False):
     profile: str
     shard: str
     planned: int
+    unchecked: dict[str, str]  # a model's layers that no case expresses, with the reasons
     clauses: dict[str, dict[str, str]]  # id -> title, text, source
     deviations: dict[str, dict[str, str]]  # id -> kind, reason, link
 

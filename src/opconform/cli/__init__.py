@@ -1,6 +1,7 @@
 """The command line. Commands import pandas, ONNX and the like only when they run."""
 
 import sys
+import traceback
 
 import typer
 
@@ -34,4 +35,7 @@ def main() -> None:
         app(prog_name="opconform")
     except (BackendError, UsageError, OSError) as error:
         print(f"opconform: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:  # Python's own status, 1, would pass a bug of ours off as a finding.
+        traceback.print_exc()
         sys.exit(2)

@@ -40,6 +40,7 @@ def run(
     """Run a profile or case files, and write the results and a report."""
     name, lines = select(profile, cases or (), shard)
     plan = options.make_plan(backend, device, jobs, timeout, deviations, no_known)
+    plan = replace(plan, policy=replace(plan.policy, sampled=not cases))
     run_and_report(
         lines,
         replace(plan, out=out, profile=name, shard=shard, stop_at_first=exit_first),

@@ -28,6 +28,22 @@ from opconform.results import Header, Row
 QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_NUM_THREADS": "1"}
 
 
+def context(deviations: Sequence[Deviation]) -> Any:
+    """The part of a run's header that does not come from the backend."""
+    return {
+        "opconform": opconform.__version__,
+        "processor": machine.processor(),
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "clauses": {
+            id: {"title": c.title, "text": c.text, "source": c.source} for id, c in CLAUSES.items()
+        },
+        "deviations": {
+            d.id: {"kind": d.kind, "reason": d.reason, "link": d.link} for d in deviations
+        },
+    }
+
+
 class Backend:
     """Starts importing the framework at once; the first request waits for that."""
 
@@ -73,21 +89,7 @@ class Backend:
     def describe(self, device: str) -> tuple[Header, list[Deviation]]:
         """The header of a run on this device, and the deviations that apply there."""
         header, deviations = self._ask("describe", device)
-        header |= {
-            "spec": self.spec,
-            "opconform": opconform.__version__,
-            "processor": machine.processor(),
-            "python": platform.python_version(),
-            "platform": f"{platform.system()} {platform.machine()}",
-            "clauses": {
-                id: {"title": c.title, "text": c.text, "source": c.source}
-                for id, c in CLAUSES.items()
-            },
-            "deviations": {
-                d.id: {"kind": d.kind, "reason": d.reason, "link": d.link} for d in deviations
-            },
-        }
-        return header, deviations
+        return header | context(deviations) | {"spec": self.spec}, deviations
 
     def check(
         self, device: str, lines: list[str], policy: Policy, deadline: float | None = None

@@ -10,7 +10,7 @@ import numpy as np
 
 from opconform.adapter import Adapter, Function
 from opconform.case import Case, call_of
-from opconform.inputs import carrier, lay_out, make_inputs, tensors_of
+from opconform.inputs import carrier, lay_out, layout_of, make_inputs, tensors_of
 from opconform.judge.outcome import Outcome, Raised, Returned
 from opconform.judge.verdict import judge, new_row
 from opconform.reference.call import Array, Arrays
@@ -89,7 +89,7 @@ class Checker:
     def _tensor(self, case: Case, name: str, values: Array, dtype: str) -> Any:
         if getattr(case, f"{name}_type", "tensor") == "list":
             return values.tolist()
-        if (layout := layout_for(self.adapter, case, name)) == "contiguous":
+        if (layout := layout_of(case, name, self.adapter.strided)) == "contiguous":
             return self.adapter.tensor(carrier(values, dtype), dtype)
         storage, strides, offset = lay_out(values, layout)
         tensor = self.adapter.tensor(carrier(storage, dtype), dtype)
@@ -101,11 +101,6 @@ class Checker:
             build = self.adapter.differentiate if case.grad else self.adapter.compile
             self._compiled = {key: build(case, partial(getattr(self.adapter, case.op), case))}
         return self._compiled[key]
-
-
-def layout_for(adapter: Adapter | type[Adapter], case: Case, name: str) -> str:
-    shape, _ = tensors_of(case)[name]
-    return case.layouts[name] if adapter.strided and 0 not in shape else "contiguous"
 
 
 def unsupported(adapter: Adapter, case: Case) -> str | None:

@@ -4,22 +4,26 @@ import gc
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 
 from opconform import machine
+from opconform.case import call_of
 from opconform.deviations import read_deviations
 from opconform.engine import registry
 from opconform.engine.checker import describe_error
 from opconform.engine.pool import Policy, Pool
 from opconform.engine.worker import Setup, Worker
 from opconform.errors import BackendError, UsageError
+from opconform.judge.verdict import new_row
+from opconform.repro.script import write_script
 from opconform.results import Row
 from opconform.syntax import parse_case
-from opconform.triage.script import write_script
 
 
 class Host:
@@ -54,6 +58,14 @@ class Host:
         yield pool.header, pool.deviations
 
     def check(self, device: str, lines: list[str], policy: Policy) -> Iterator[list[Row]]:
+        if policy.sampled and (n := self.adapter.sample) > 1:
+            reason = f"this slow mode runs 1 in {n} of a profile's calls; --cases runs any"
+            left_out = {line for line in lines if crc32(call_of(line).encode()) % n}
+            yield [new_row(parse_case(line), "unsupported", reason) for line in sorted(left_out)]
+            lines = [line for line in lines if line not in left_out]
+        for module in self.adapter.preload if len(lines) > 1 else ():
+            with suppress(ImportError):  # Another release of the framework may not have it.
+                import_module(module)
         yield from self._pool(device).run(lines, policy)
 
     def script(self, device: str, line: str) -> Iterator[str]:

@@ -28,6 +28,7 @@ class Policy:
     time_limit: float | None = None  # None: the adapter's own
     alone: bool = False  # every case gets a fresh worker
     retry: bool = True
+    sampled: bool = False  # the lines are a profile's, of which a slow backend may take a sample
 
 
 class Pool:

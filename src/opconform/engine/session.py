@@ -31,6 +31,9 @@ class Plan:
     profile: str = "custom"
     shard: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    unchecked: Mapping[str, str] = field(default_factory=dict)
+    #: For callers whose question is not quite the spec's, such as "will this model run?"
+    revise: Callable[[Row], Row] | None = None
     stop_at_first: bool = False
 
 
@@ -97,12 +100,16 @@ class Recorder:
         self.run.header.update({"profile": plan.profile, "planned": planned})
         if plan.shard:
             self.run.header["shard"] = plan.shard
-        self._labels, self._started = plan.labels, time.monotonic()
+        if plan.unchecked:
+            self.run.header["unchecked"] = dict(plan.unchecked)
+        self._plan, self._started = plan, time.monotonic()
         self._writer = Writer(plan.out, self.run.header) if plan.out else None
 
     def add(self, rows: list[Row]) -> None:
-        for row in rows if self._labels else ():
-            row["label"] = self._labels[row["case"]]
+        if self._plan.revise:
+            rows[:] = map(self._plan.revise, rows)
+        for row in rows if self._plan.labels else ():
+            row["label"] = self._plan.labels[row["case"]]
         self.run.rows += rows
         if self._writer:
             self._writer.write(rows)

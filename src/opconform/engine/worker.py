@@ -52,9 +52,7 @@ def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connectio
         header["settings"] = {key: str(value) for key, value in adapter.settings().items()}
     except Exception as error:
         return pipe.send(BackendError(f"the adapter {setup.spec} failed: {describe_error(error)}"))
-    deviations = [
-        d for d in setup.deviations if d.applies_to(setup.name, device, header["version"])
-    ]
+    deviations = [entry for entry in setup.deviations if entry.applies_to(header)]
     corrupting = [entry for entry in deviations if entry.corrupts_memory]
     pipe.send((header, deviations))
 

@@ -13,14 +13,14 @@ from opconform.judge.location import locate
 from opconform.judge.outcome import Outcome, Returned
 from opconform.reference.bounds import Expectation, agrees, effective_bits
 from opconform.reference.call import Array, Arrays
-from opconform.reference.formats import FORMATS, Format
+from opconform.reference.formats import FORMATS
 from opconform.reference.operator import Mistake
 
 #: Makes the case's call again, on the inputs given.
 Rerun = Callable[[Arrays], Outcome]
 
-#: Errors beyond what this format would cause are not put down to precision.
-COARSEST = Format(bits=5, max_exponent=127)
+#: Errors beyond what a significand of this width would cause are not put down to precision.
+COARSEST_BITS = 6
 #: Without a rerun, this many wrong elements must be reproduced before chance is ruled out.
 CONVINCING = 4
 
@@ -28,28 +28,28 @@ CONVINCING = 4
 def diagnose(case: Case, comparison: Comparison, rerun: Rerun | None) -> tuple[str, str]:
     """The id and text of the explanation. With none, the id is "" and the text says what is seen."""
     expected, actual, names = comparison.expected, comparison.actual, list(comparison.wrong)
-    where = locate(names[0], comparison.wrong[names[0]])
-    steady = not rerun or _same(rerun(expected.inputs), actual)
+    where, bits = locate(names[0], comparison.wrong[names[0]]), _precision(comparison)
+    # Small integers survive any lack of precision, so a backend that fails them has another fault.
+    if rerun and (bits or case.data.startswith("special")) and _passes_on_integers(case, rerun):
+        if bits:
+            return "precision", _about(names, _lost_bits(case, bits))
+        return "special_values", f"only special values go wrong: {where}"
     convincing = sum(mask.sum() for mask in comparison.wrong.values()) >= CONVINCING
     if (rerun or convincing) and (mistake := _find_mistake(case, expected, actual, names, rerun)):
         return mistake.id, _about(names, mistake.text)
-
-    # Small integers survive any lack of precision, so a backend that gets them wrong has another
-    # fault.
-    sound_on_integers = rerun is None or _passes_on_integers(case, rerun)
-    if sound_on_integers and rerun and case.data.startswith("special"):
-        return "special_values", _about(names, f"only special values go wrong: {where}")
-    if sound_on_integers and (bits := _precision(comparison)):
-        text = f"only about {bits:.0f} bits of precision, where {case.dtype} has {FORMATS[case.dtype].bits}"
-        if bits > FORMATS[case.dtype].bits - 2:
-            text = f"it is rounded more than once, or not to nearest ({bits:.1f} effective bits)"
-        return "precision", _about(names, text)
+    if bits and convincing and not rerun:
+        return "precision", _about(names, _lost_bits(case, bits))
     if not rerun:
         return "", where
-    return (
-        "",
-        f"{where}; the values {'are the same on a second run' if steady else 'change between runs'}",
-    )
+    steady = _same(rerun(expected.inputs), actual)
+    return "", f"{where}; the values {'repeat' if steady else 'change'} when it is run again"
+
+
+def _lost_bits(case: Case, bits: float) -> str:
+    full = FORMATS[case.dtype].bits
+    if bits > full - 2:
+        return f"the result is rounded to {case.dtype} more than once, or not to nearest"
+    return f"only about {bits:.0f} bits of precision, where {case.dtype} has {full}"
 
 
 def explain_shape(
@@ -71,18 +71,23 @@ def _find_mistake(
 
     def confirmed(mistake: Mistake) -> bool:
         """A few small integers can match by chance, so other data must bear the explanation out."""
-        return all(
-            isinstance(outcome, Returned)
-            and _reproduces(mistake.evaluate(other.inputs), other, outcome.arrays, names)
-            for other, outcome in map(trial, range(1, 5))
-        )
+        tested = False
+        for other, outcome in map(trial, range(1, 5)):
+            modelled = mistake.evaluate(other.inputs)
+            if not (
+                isinstance(outcome, Returned)
+                and _reproduces(modelled, other, outcome.arrays, names)
+            ):
+                return False
+            tested |= not _reproduces(modelled, other, other.values, names)
+        return tested
 
     for mistake in case.operator.mistakes(case):
         modelled = mistake.evaluate(expected.inputs)
         # A mistake that changes nothing here would "reproduce" any small error.
-        telling = not any(_reproduces(modelled, expected, expected.values, [n]) for n in names)
+        idle = any(_reproduces(modelled, expected, expected.values, [name]) for name in names)
         if (
-            telling
+            not idle
             and _reproduces(modelled, expected, actual, names)
             and (not rerun or confirmed(mistake))
         ):
@@ -108,29 +113,29 @@ def _precision(comparison: Comparison) -> float | None:
     expected, bits = comparison.expected, []
     for name, wrong in comparison.wrong.items():
         actual, value = comparison.actual[name], expected.values[name]
-        measured = effective_bits(actual, value)
-        # Rounding touches most elements a little; a misplaced term touches a few a lot.
-        format = Format(int(np.clip((measured or 0) - 3, COARSEST.bits, 24)), COARSEST.max_exponent)
-        if (
-            measured is None
-            or not agrees(actual, value, expected.loose_bound(name, format))[wrong].all()
-        ):
+        if (measured := effective_bits(actual, value)) is None:
             return None
-        bits.append(measured)
+        # Rounding touches most elements a little; a misplaced term touches a few a lot.
+        width = np.clip(measured - 3, COARSEST_BITS, FORMATS[expected.outputs[name][1]].bits)
+        if not agrees(actual, value, expected.loose_bound(name, 2.0**-width))[wrong].all():
+            return None
+        bits.append(max(measured, 2))
     return min(bits)
 
 
 def _passes_on_integers(case: Case, rerun: Rerun) -> bool:
-    integers = make_inputs(replace(case, data="exact", slope=(), dtype="bfloat16"))  # the smallest
-    outcome = rerun(integers)
-    if not isinstance(outcome, Returned):
-        return False
-    expected = Expectation(case, integers, "integer")
-    # Zeros are left out of PReLU's verdict here: its gradient there is a separate question.
-    return all(
-        agrees(outcome.arrays[name], value, 0.25)[integers["x"] != 0 if name == "dx" else ...].all()
-        for name, value in expected.values.items()
-    )
+    """On sums so small that even bfloat16 holds them."""
+    for seed in (1, 2):
+        small = replace(case, data="exact", slope=(), dtype="bfloat16", seed=seed)
+        integers = make_inputs(small)
+        if not isinstance(outcome := rerun(integers), Returned):
+            return False
+        wrong = Comparison(Expectation(case, integers, "integer"), outcome.arrays).wrong
+        if wrong:
+            bounds = expect(small, integers).bounds
+            if any((mask & (bounds[name] == 0)).any() for name, mask in wrong.items()):
+                return False
+    return True
 
 
 def _same(outcome: Outcome, actual: Arrays) -> bool:

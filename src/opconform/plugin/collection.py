@@ -130,9 +130,8 @@ class Collection:
             lines = [item.line for item in alike if isinstance(item, Check)]
         if self.stream:
             self.stream.close()
-        policy = Policy(
-            1 if self.distributed else machine.cores(), self.config.option.check_timeout
-        )
+        option, jobs = self.config.option, 1 if self.distributed else machine.cores()
+        policy = Policy(jobs, option.check_timeout, sampled=not option.cases)
         self.stream = check.target.backend.check(check.target.header["device"], lines, policy)
         self.ordered = {(check.target.name, line) for line in lines}
 

@@ -1,0 +1,81 @@
+"""How many planted faults each profile catches, how they are diagnosed, and any false alarms.
+
+python benchmarks/detection.py [catalogue] [fresh] [correct]
+"""
+
+import sys
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from itertools import islice
+
+from faults.backend import Fault, Kernel, Planted
+from faults.correct import CORRECT
+
+from opconform import Case, parse_case
+from opconform.engine.checker import Checker
+from opconform.results import ADAPTER_ERROR, Row
+from opconform.suites.profiles import PROFILES, profile
+
+#: How many of a fault's failures have their diagnosis examined.
+DIAGNOSED = 25
+
+
+def failures(when: str, kernel: Kernel, cases: Iterable[Case]) -> Iterator[Row]:
+    """Only where the condition holds can the backend differ from a sound one.
+
+    A PReLU in bfloat16 or float64 is an error case, which a sound backend refuses.
+    """
+    backend = Planted(when, kernel)
+    for row in map(Checker(backend).check, filter(backend.triggered, cases)):
+        if row["status"] == ADAPTER_ERROR:
+            raise RuntimeError(f"{row['case']}: {row['message']}")
+        if row["status"] != "pass":
+            yield row
+
+
+def caught(fault: Fault, cases: Iterable[Case]) -> Iterator[Row]:
+    """A fault that merely makes our own NumPy kernel raise has not been caught."""
+    for row in failures(fault.when, fault.kernel, cases):
+        if row["status"] != "refused_valid" or "not supported" in row["message"]:
+            yield row
+
+
+def measure(batch: str, cases: dict[str, list[Case]]) -> None:
+    faults: list[Fault] = import_module(f"faults.{batch}").FAULTS
+    for name in PROFILES:
+        missed = [fault.name for fault in faults if not any(caught(fault, cases[name]))]
+        print(f"{batch}: {name} catches {len(faults) - len(missed)} of {len(faults)}")
+        if missed and name != "smoke":
+            print("  missed:", "; ".join(missed))
+    explained, claims, wrong = [], 0, []
+    for fault in faults:
+        rows = [
+            row for row in islice(caught(fault, cases["standard"]), DIAGNOSED) if "diagnosis" in row
+        ]
+        claims += len(rows)
+        wrong += [(fault, row) for row in rows if row["diagnosis"] not in fault.explanations]
+        if any(row["diagnosis"] in fault.explanations for row in rows):
+            explained.append(fault)
+    explicable = [fault for fault in faults if fault.explanations]
+    print(f"{batch}: {len(explained)} of {len(explicable)} explicable faults are diagnosed")
+    for fault in explicable:
+        if fault not in explained:
+            print(f"  undiagnosed: {fault.name}")
+    print(f"{batch}: {len(wrong)} of {claims} claims differ from the planted cause")
+    for fault, row in wrong:
+        print(f"  {fault.name}: {row['explanation']}: {row['case']}")
+
+
+def false_alarms(cases: list[Case]) -> None:
+    for name, (when, kernel) in CORRECT.items():
+        rows = list(failures(when, kernel, cases))
+        tried = sum(map(Planted(when, kernel).triggered, cases))
+        print(f"{name}: {len(rows)} false alarms in {tried:,} checks of standard")
+        for row in rows[:5]:
+            print(f"  {row['case']}: {row['message']}")
+
+
+if __name__ == "__main__":
+    parsed = {name: list(map(parse_case, profile(name))) for name in PROFILES}
+    for part in sys.argv[1:] or ["catalogue", "fresh", "correct"]:
+        false_alarms(parsed["standard"]) if part == "correct" else measure(part, parsed)

@@ -1,0 +1,61 @@
+"""A NumPy backend that is right except where one planted fault applies."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
+import numpy as np
+
+from opconform import Adapter, Case
+from opconform.conditions import condition
+from opconform.reference.call import Arrays
+
+#: Computes y, and the gradients if the case asks, in float64. It may raise, as a refusal.
+Kernel = Callable[[Case, Arrays], Arrays]
+
+
+class Fault(NamedTuple):
+    name: str
+    kind: str
+    when: str  # a condition on the case, as in a deviations file
+    kernel: Kernel
+    #: The diagnoses that would be true of it. If there are none, naming any is a wrong claim.
+    explanations: tuple[str, ...] = ()
+
+
+def sound(case: Case, inputs: Arrays) -> Arrays:
+    if broken := case.violation:
+        raise (TypeError if broken.raises == "TypeError" else ValueError)(broken.text)
+    return case.operator.evaluate(case, inputs)
+
+
+class Planted(Adapter):
+    def __init__(self, when: str, kernel: Kernel) -> None:
+        super().__init__("cpu")
+        self.triggered, self.kernel = condition(when), kernel
+
+    def conv(self, case: Case, *tensors: Any) -> Any:
+        return self._compute(case, dict(zip(case.operands, tensors, strict=True)))[0]
+
+    prelu = conv_transpose = conv
+
+    def differentiate(self, case: Case, operator: Any) -> Any:
+        return lambda *tensors: self._compute(
+            case, dict(zip(["dy", *case.operands], tensors, strict=True))
+        )
+
+    def _compute(self, case: Case, tensors: dict[str, Any]) -> list[Any]:
+        inputs = {name: np.array(tensor, float) for name, tensor in tensors.items()}
+        results = (self.kernel if self.triggered(case) else sound)(case, inputs)
+        for name, tensor in tensors.items():  # A kernel that scribbles on its inputs really does.
+            if not np.array_equal(inputs[name], np.array(tensor, float), equal_nan=True):
+                tensor[...] = inputs[name]
+        # A kernel that returns anything but float64 has chosen its own dtype.
+        return [
+            array if (array := np.asarray(results[name])).dtype != float else _cast(array, dtype)
+            for name, (_, dtype) in case.operator.outputs(case).items()
+        ]
+
+
+def _cast(array: Any, dtype: str) -> Any:
+    return array.astype("float32").astype(dtype) if dtype == "bfloat16" else array.astype(dtype)

@@ -1,0 +1,82 @@
+"""pytest as the driver, from the checkout."""
+
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from kernels import rows_of_width, write_adapter, write_cases
+
+from opconform import load_results
+
+ROOT = Path(__file__).parents[1]
+LINES = [*rows_of_width(*range(3, 9)), "prelu x=5 w=1", "conv_transpose x=1x1x2 w=1x1x2"]
+PLANTED = "if case.size == (5,): y[..., -1] += 1\nif case.size == (7,): os.abort()"
+
+
+@pytest.fixture
+def run_pytest(tmp_path):
+    adapter, cases = write_adapter(tmp_path, PLANTED), write_cases(tmp_path, LINES)
+    (tmp_path / "mine.toml").write_text(
+        '[[deviation]]\nid = "seven"\nkind = "bug"\nreason = "r"\nstatus = "crash"\nwhen = "size == (7,)"'
+    )
+
+    def run(*arguments, status, backend=adapter):
+        command = [sys.executable, "-m", "pytest", "-o", f"cache_dir={tmp_path}/cache"]
+        command += ["--backend", backend, "--cases", cases, *arguments]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_outcomes_failure_text_junit_and_last_failed(run_pytest, tmp_path):
+    output = run_pytest(f"--junitxml={tmp_path}/junit.xml", status=1)
+    assert "1 failed, 5 passed, 1 skipped, 1 xfailed" in output
+    for words in ("C1 Cross-correlation", "y[0, 0, 3]: expected", "bound 0", "the last column"):
+        assert words in output
+    assert "opconform check 'conv x=1x1x5 w=1x1x2' --backend" in output
+    assert len(ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase")) == len(LINES)
+    assert "1 failed" in (again := run_pytest("--lf", status=1))
+    assert "passed" not in again
+
+
+def test_selecting_and_stopping(run_pytest):
+    assert "2 passed, 6 deselected" in run_pytest("-k", "prelu or x:1x1x4", status=0)
+    assert "1 failed, 2 passed" in run_pytest("-x", status=1)
+    assert "no check was executed" in run_pytest("-k", "transpose", status=2)
+    assert "did you mean 'torch'" in run_pytest(backend="troch", status=2)
+
+
+def test_serial_sharded_and_distributed_runs_hold_the_same_rows(run_pytest, cli, tmp_path):
+    command = ("run", "--backend", "mine.py", "--cases", "my.cases", "--shrink-seconds", 0)
+    cli(*command, "--out", "serial", status=1)
+    for shard in ("1/2", "2/2"):
+        cli(*command, "--out", "shards", "--shard", shard)
+    run_pytest("-n", "2", f"--out={tmp_path}/local", status=1)
+    with ExitStack() as stack:
+        gateways = [f"--tx=socket=127.0.0.1:{start_gateway(stack)}//chdir={ROOT}" for _ in range(2)]
+        run_pytest("--dist=load", *gateways, f"--out={tmp_path}/gateways", status=1)
+
+    def rows(folder):
+        table = load_results(tmp_path / folder)
+        return sorted(zip(table.case, table.status, table.known.fillna(""), strict=True))
+
+    assert len(rows("serial")) == len(LINES)
+    assert rows("serial") == rows("shards") == rows("local") == rows("gateways")
+
+
+def start_gateway(stack):
+    """An execnet socket server on loopback, as another host would run one."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-u", "-m", "execnet.script.socketserver", f"127.0.0.1:{port}"]
+    server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+    stack.callback(server.kill)
+    next(line for line in server.stdout if "Accept loop" in line)
+    return port

@@ -1,0 +1,78 @@
+"""Shrinking, grouping and hunting, on planted faults."""
+
+from functools import partial
+
+import pytest
+from kernels import write_adapter
+
+from opconform import parse_case
+from opconform.engine.pool import Policy
+from opconform.engine.session import Plan, run_cases
+from opconform.results import read_runs
+from opconform.suites.profiles import profile
+from opconform.syntax import read_cases
+from opconform.triage.grouping import triage
+from opconform.triage.hunting import rounds
+
+BIG = (
+    "conv x=2x4x9x1 w=6x2x3x2 stride=3,2 pad=0:1,2:1 dilation=2 groups=2 bias=yes dtype=float16 "
+    "layout=channels_last"
+)
+NARROW = 'case.dtype == "float16" and case.layout == "channels_last" and case.size[-1] == 1'
+
+
+def findings(adapter, lines, time_limit=None):
+    policy = Policy(2, time_limit)
+    (run,) = run_cases(
+        lines, Plan([adapter], policy=policy), triage=partial(triage, policy=policy, seconds=500)
+    )
+    return run.findings
+
+
+@pytest.mark.parametrize("misdeed", ["y = y + 1", "os.abort()"])
+def test_a_failure_shrinks_to_what_it_needs(tmp_path, misdeed):
+    (found,) = findings(write_adapter(tmp_path, f"if {NARROW}: {misdeed}"), [BIG])
+    assert found["smallest"]["case"] == "conv x=1x1x1 w=1x1x1 dtype=float16 layout=channels_last"
+    assert found["needs"] == ["float16", "channels-last input", "width 1"]
+    assert found["cases"] == [BIG]
+
+
+def test_a_hang_shrinks_too(tmp_path):
+    adapter = write_adapter(tmp_path, "if case.batch > 1: time.sleep(600)")
+    (found,) = findings(adapter, ["conv x=4x1x1 w=1x1x1 bias=yes"], time_limit=1)
+    assert (found["status"], found["smallest"]["case"]) == ("timeout", "conv x=2x1x1 w=1x1x1")
+
+
+def test_many_failures_from_two_faults_are_two_findings(tmp_path):
+    planted = """
+    if case.groups > 1 and max(case.stride) > 1: y = y + 1
+    if case.pad_mode == "reflect": y = y + 1
+    """
+    cases = map(parse_case, profile("standard"))
+    lines = [
+        c.line
+        for c in cases
+        if c.op == "conv" and c.data == "exact" and not (c.grad or c.violation)
+    ]
+    found = findings(write_adapter(tmp_path, planted), lines[:900])
+    assert sum(len(finding["cases"]) for finding in found) > 80
+    assert [finding["needs"] for finding in found] == [
+        ["a stride", "groups"],
+        ["padding", "reflect padding"],
+    ]
+
+
+def test_a_seed_fixes_what_a_hunt_tries():
+    first, again, other = (next(rounds(seed, [])) for seed in (1, 1, 2))
+    assert first == again != other
+    assert all(parse_case(line).line == line for line in first)
+
+
+def test_a_hunt_writes_cases_that_run_can_repeat(cli, tmp_path):
+    adapter = write_adapter(tmp_path, "if case.bias and case.batch == 2: y = y + 1")
+    cli("hunt", "--backend", adapter, "--seconds", 8, "--out", "hunt", status=1)
+    (run,) = read_runs([tmp_path / "hunt"])
+    (path,) = (tmp_path / "hunt").glob("*.cases")
+    assert set(read_cases(path)) == {finding["smallest"]["case"] for finding in run.findings}
+    assert (tmp_path / "hunt" / "report.html").exists()
+    cli("run", "--backend", adapter, "--cases", path, "--shrink-seconds", 0, status=1)
