@@ -126,7 +126,7 @@ def with_steps(case: Case, layer: Any) -> Any:
 
 
 def _lifted(case: Case) -> bool:
-    """Whether a 1-D case needs a 2-D layer: the 1-D ones take one padding, and no output padding."""
+    """Whether a 1-D case needs a 2-D layer: the 1-D ones pad both sides alike, and no more."""
     if case.op == "prelu" or case.rank != 1 or case.pad_mode != "zeros":
         return False
     return any(case.output_pad) or not (case.symmetric or case.pad == "same")

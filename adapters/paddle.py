@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 # Otherwise an operator with no kernel on an accelerator moves to the CPU.
-os.environ["FLAGS_enable_api_kernel_fallback"] = "0"
+os.environ["FLAGS_enable_api_kernel_fallback"] = "0"  # noqa: SIM112
 
 import paddle
 import paddle.nn.functional as F

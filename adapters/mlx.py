@@ -1,0 +1,151 @@
+"""MLX, whose calls are all channels-last."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from mlx import nn
+from numpy.typing import NDArray
+
+from opconform.adapter import Adapter, Function
+from opconform.adapters._axes import channels_first, channels_last
+from opconform.case import Case
+
+PAD_MODES = {"reflect": "reflect", "replicate": "edge"}
+
+
+class Mlx(Adapter):
+    @classmethod
+    def devices(cls) -> list[str]:
+        if mx.metal.is_available():
+            return ["cpu", "mps"]
+        return ["cpu", "cuda"] if mx.default_device() == mx.gpu else ["cpu"]
+
+    def version(self) -> str:
+        return str(mx.__version__)
+
+    def device_name(self) -> str:
+        if self.device == "cpu":
+            return ""
+        info = (mx if hasattr(mx, "device_info") else mx.metal).device_info()
+        return str(info.get("device_name", info["architecture"]))
+
+    def settings(self) -> dict[str, Any]:
+        names = ("MLX_DISABLE_COMPILE", "MLX_ENABLE_TF32")
+        return {name: os.environ.get(name, "default") for name in names}
+
+    def unsupported(self, case: Case) -> str | None:
+        float64 = self.device == "cpu" and hasattr(mx, "float64")
+        if "float64" in (case.dtype, case.w_dtype, case.bias_dtype) and not float64:
+            return "MLX has float64 only on the CPU, and not in early releases"
+        if case.op == "prelu":
+            return None
+        if case.rank not in (1, 2, 3):
+            return "MLX convolves over 1 to 3 axes"
+        if case.rank == 3 and case.groups > 1:
+            return "MLX has no grouped 3-D convolution"
+        if case.pad_mode != "zeros" and f"'{PAD_MODES.get(case.pad_mode)}'" not in mx.pad.__doc__:
+            return f"mx.pad has no {case.pad_mode} mode"
+        if case.violation and case.violation.id == "E9" and _general(case):
+            return "mx.conv_general has no output_pad argument to check"
+        if case.transposed and case.groups > 1 and case.w[0] % case.groups:
+            return "MLX's transposed weight has no axis for all of the input channels"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        return case.bias is not None or case.pad_mode != "zeros"
+
+    def prepare(self, case: Case) -> None:
+        """MLX has no fall-back: an operator runs on the default device, or raises."""
+        mx.set_default_device(mx.cpu if self.device == "cpu" else mx.gpu)
+
+    def tensor(self, array: NDArray[Any], dtype: str) -> Any:
+        return mx.array(array, getattr(mx, dtype))
+
+    def view(self, storage: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        return mx.as_strided(storage, shape, strides, offset)
+
+    def array(self, tensor: Any) -> NDArray[Any]:
+        mx.eval(tensor)  # An error within NumPy's buffer request would abort the process.
+        return np.array(tensor.astype(mx.float32) if tensor.dtype == mx.bfloat16 else tensor)
+
+    def differentiate(self, case: Case, operator: Function) -> Function:
+        def step(dy: Any, *tensors: Any) -> Any:
+            (y,), gradients = mx.vjp(operator, tensors, [dy])
+            return y, *gradients
+
+        return step
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        if case.x_type != "tensor" or not case.rank:
+            return nn.prelu(x, w)
+        return _leave(case, nn.prelu(x.transpose(channels_last(len(case.x))), w), None)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        x = x.transpose(channels_last(len(case.x)))
+        w = w.transpose(channels_last(len(case.w)))
+        padding = case.before
+        if case.pad_mode != "zeros":
+            x = mx.pad(x, [(0, 0), *case.padding, (0, 0)], PAD_MODES[case.pad_mode])
+            padding = (0,) * case.rank
+        elif not case.symmetric:
+            padding = (case.before, case.after)
+            y = mx.conv_general(x, w, case.stride, padding, case.dilation, groups=case.groups)
+            return _leave(case, y, bias)
+        y = getattr(mx, f"conv{case.rank}d")(
+            x,
+            w,
+            stride=case.stride[0] if case.rank == 1 else case.stride,
+            padding=padding[0] if case.rank == 1 else padding,
+            dilation=case.dilation[0] if case.rank == 1 else case.dilation,
+            groups=case.groups,
+        )
+        return _leave(case, y, bias)
+
+    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        x = x.transpose(channels_last(len(case.x)))
+        # MLX's weight is (out, kernel..., in / groups).
+        groups = max(case.groups, 1)
+        w = w.reshape(groups, case.w[0] // groups, *case.w[1:])
+        w = mx.moveaxis(w, 1, -1).flatten(0, 1)
+        if _general(case):  # It pads the spread-out input, where the others crop the output.
+            axes = list(zip(case.span, case.padding, case.output_pad, strict=True))
+            y = mx.conv_general(
+                x,
+                w,
+                padding=(
+                    [k - 1 - before for k, (before, _), _ in axes],
+                    [k - 1 - after + extra for k, (_, after), extra in axes],
+                ),
+                kernel_dilation=case.dilation,
+                input_dilation=case.stride,
+                groups=case.groups,
+                flip=True,
+            )
+            return _leave(case, y, bias)
+        extra = case.output_pad[0] if case.rank == 1 else case.output_pad
+        y = getattr(mx, f"conv_transpose{case.rank}d")(
+            x,
+            w,
+            stride=case.stride[0] if case.rank == 1 else case.stride,
+            padding=case.before[0] if case.rank == 1 else case.before,
+            dilation=case.dilation[0] if case.rank == 1 else case.dilation,
+            groups=case.groups,
+            **({"output_padding": extra} if any(case.output_pad) else {}),
+        )
+        return _leave(case, y, bias)
+
+
+def _general(case: Case) -> bool:
+    """Whether a transposed case is beyond `conv_transpose2d` and its kin, as documented."""
+    if any(case.output_pad) and "output_padding" not in mx.conv_transpose1d.__doc__:
+        return True
+    return not case.symmetric or (case.groups > 1 and case.rank > 1)
+
+
+def _leave(case: Case, y: Any, bias: Any) -> Any:
+    if case.bias is not None:  # As MLX's layers add it.
+        y = y + bias
+    return y.transpose(channels_first(len(case.x)))
