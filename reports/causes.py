@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from opconform.findings import finding, group, simplicity, symptom
-from opconform.reports.merge import Column
+from opconform.reports.column import Column
 from opconform.results import FAILURES, Finding, Row
 
 

@@ -1,16 +1,27 @@
 """Who gives what, on each question where backends differ. All of it comes from result rows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from opconform.reports import lines
-from opconform.reports.merge import Column, Merged
-from opconform.reports.questions import CHOICES, ERRORS, NUMBERS, QUESTIONS, Question, asked
+from opconform.reports.column import Column
+from opconform.reports.merge import Merged
+from opconform.reports.questions import (
+    ERRORS,
+    GEOMETRY,
+    NUMBERS,
+    QUESTIONS,
+    Question,
+    asked,
+    choice_words,
+    variant,
+)
 from opconform.reports.wording import STATUS_WORDS
 from opconform.results import ADAPTER_ERROR, FAILURES
+
+_COMPOSED = ", using a second call"
 
 
 class Answer(NamedTuple):
@@ -21,33 +32,37 @@ class Answer(NamedTuple):
 
 @dataclass
 class Tally:
-    """How often one backend gave one answer."""
+    """How often one backend gave one answer, and the shortest case on which it did."""
 
-    example: str
-    reason: str
+    column: int
+    answer: Answer
+    example: str = ""
+    reason: str = ""
     count: int = 0
 
 
 @dataclass
 class Survey:
     question: Question
-    #: For each column that was asked, its answers.
-    answers: dict[int, dict[Answer, Tally]] = field(default_factory=lambda: defaultdict(dict))
+    tallies: dict[tuple[int, Answer], Tally] = field(default_factory=dict)
 
-    def of(self, column: int) -> list[tuple[Answer, Tally]]:
+    def of(self, column: int) -> list[Tally]:
         """Commonest first. Opting out is an answer only if the backend gave no other."""
-        given = sorted(self.answers.get(column, {}).items(), key=lambda item: -item[1].count)
-        return [item for item in given if item[0].kind != "unsupported"] or given[:1]
+        given = [tally for tally in self.tallies.values() if tally.column == column]
+        totals = Counter[str]()
+        for tally in given:
+            totals[tally.answer.text] += tally.count
+        given.sort(key=lambda tally: (-totals[tally.answer.text], -tally.count))
+        return [tally for tally in given if tally.answer.kind != "unsupported"] or given[:1]
 
-    @property
-    def by_answer(self) -> dict[str, list[tuple[int, Answer, Tally]]]:
-        grouped = defaultdict(list)
-        given = [(column, *item) for column in self.answers for item in self.of(column)]
-        for column, answer, tally in sorted(
-            given, key=lambda item: (item[1].kind == "unsupported", item[1].kind != "passed")
-        ):
-            grouped[answer.text].append((column, answer, tally))
-        return grouped
+    def split(self) -> tuple[dict[str, list[Tally]], list[Tally]]:
+        """Each backend's commonest answer, grouped by what it is; and all the other answers."""
+        usual: dict[str, list[Tally]] = defaultdict(list)
+        others: list[Tally] = []
+        for given in map(self.of, dict.fromkeys(column for column, _ in self.tallies)):
+            usual[given[0].answer.text].append(given[0])
+            others += given[1:]
+        return dict(sorted(usual.items())), others
 
 
 def survey(merged: Merged) -> list[Survey]:
@@ -59,51 +74,46 @@ def survey(merged: Merged) -> list[Survey]:
     }
     surveys = {name: Survey(question) for name, question in (QUESTIONS | errors).items()}
     for index, column in enumerate(merged.columns):
-        for row in column.table.itertuples(index=False):
+        row: Any
+        for row in column.table[column.table["status"] != ADAPTER_ERROR].itertuples(index=False):
             for name, answer in _answers(row, errors):
-                if name not in surveys:  # From a later opconform.
+                if name not in surveys:
                     surveys[name] = Survey(Question(NUMBERS, name, ""))
-                given = surveys[name].answers[index]
-                if answer not in given or len(str(row.case)) < len(given[answer].example):
-                    count = given[answer].count if answer in given else 0
-                    given[answer] = Tally(str(row.case), _reason(row, column), count)
-                given[answer].count += 1
-    return [entry for entry in surveys.values() if entry.answers]
+                tally = surveys[name].tallies.setdefault((index, answer), Tally(index, answer))
+                if not tally.count or len(row.case) < len(tally.example):
+                    tally.example, tally.reason = row.case, _reason(row, column)
+                tally.count += 1
+    return [entry for entry in surveys.values() if entry.tallies]
 
 
 def _answers(row: Any, errors: dict[str, Question]) -> Iterator[tuple[str, Answer]]:
-    line, status = row.case, row.status
-    if status == ADAPTER_ERROR:
-        return
-    named = dict(token.partition("=")[::2] for token in row.convention.split())
-    for name, choice in named.items():
-        if name != "no_window_fits" or line.startswith("conv "):
-            yield name, Answer("passed", _choice(name, choice), row.error)
     first = row.clauses.partition(" ")[0]
     if first in errors:
         yield first, _outcome(row, "An empty result")
-    if " data=" in line or not first:
+    exact = " data=" not in row.case
+    named = dict(_conventions(row, exact)) if row.convention else {}
+    yield from named.items()
+    if not (exact and first):
         return
-    forward_failed = status in FAILURES and "y" in (row.output or "y").split()
-    if status in FAILURES and not forward_failed:
-        if first == "P1" and row.evidence and row.output.startswith("dx"):
+    if row.status in FAILURES and "y" not in (row.output or "y").split():
+        if lines.operator(row.case) == "prelu" and row.evidence and row.output.startswith("dx"):
             yield "gradient_at_zero", _wrong_gradient(row)
         return
-    if status == "unsupported" and " P13" in row.clauses:
+    if row.status == "unsupported" and " P13" in row.clauses:
         yield "gradient_at_zero", _outcome(row, "")
-    pad, dtype = lines.value(line, "pad"), "mixed" if "w_dtype" in line else lines.dtype(line)
-    for name in _asked(lines.operator(line), pad if pad[:1].isalpha() else "", dtype, row.clauses):
+    for name in asked(row.case, row.clauses):
         if name not in named:
             yield name, _outcome(row, QUESTIONS[name].computed)
 
 
-@lru_cache(maxsize=1 << 15)
-def _asked(op: str, pad: str, dtype: str, clauses: str) -> list[str]:
-    return [name for name in asked(op, pad, dtype, clauses.split()) if name in QUESTIONS]
-
-
-def _choice(name: str, choice: str) -> str:
-    return CHOICES.get(f"{name}={choice}", choice.capitalize())
+def _conventions(row: Any, exact: bool) -> Iterator[tuple[str, Answer]]:
+    for convention in row.convention.split():
+        name = variant(convention.partition("=")[0], row.case)
+        question = QUESTIONS.get(name)
+        if exact or not question or question.any_data:
+            composed = row.composed and not row.error and question and question.section == GEOMETRY
+            words = choice_words(convention) + (_COMPOSED if composed else "")
+            yield name, Answer("passed", words, row.error)
 
 
 def _kind(row: Any) -> str:
@@ -116,7 +126,7 @@ def _outcome(row: Any, computed: str) -> Answer:
     if row.error:
         text = "Refused"
     elif row.status == "pass":
-        text = computed + ", with a second call" * row.composed
+        text = computed + _COMPOSED * row.composed
     elif row.status == "accepted_invalid":
         text = "Computed" if row.message.startswith("computed correctly") else "Returns a result"
     else:
@@ -125,7 +135,7 @@ def _outcome(row: Any, computed: str) -> Answer:
 
 
 def _wrong_gradient(row: Any) -> Answer:
-    """No convention is recorded for a value that the spec does not allow, but the excerpt has it."""
+    """A value that the spec does not allow has no convention, but the excerpt shows it."""
     excerpt = zip(row.evidence["actual"], row.evidence["wrong"], strict=True)
     values = {v for actual, wrong in excerpt for v, bad in zip(actual, wrong, strict=True) if bad}
     return Answer(_kind(row), "0" if values == {0} else "Wrong value")

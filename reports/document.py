@@ -6,6 +6,8 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from opconform import __version__
+from opconform.explain import command
+from opconform.reports.changes import SECTIONS
 from opconform.reports.files import replacing
 from opconform.reports.questions import ERRORS
 from opconform.reports.wording import STATUS_WORDS, counted
@@ -27,6 +29,8 @@ def write_page(wanted: Path, **values: object) -> Path:
     templates.globals |= {
         "asset": lambda name: (PAGE / name).read_text(encoding="utf-8"),
         "link": lambda **view: "#" + urlencode(view, errors="replace"),
+        "command": command,
+        "styles": SECTIONS,
         "words": STATUS_WORDS,
         "errors_section": ERRORS,
         "version": __version__,

@@ -35,7 +35,7 @@ function backendTable(id, corner, columns, rows) {
   const heads = columns.map((column) =>
     html("th", { scope: "col" }, column.backend, html("small", {}, column.edition)));
   return html("div", { class: "card scroll", tabindex: 0, role: "region", "aria-label": id },
-    html("table", { id, class: "grid" },
+    html("table", { id, class: "grid", style: `--columns: ${columns.length}` },
       html("thead", {}, html("tr", {}, html("th", { scope: "col" }, corner), heads)),
       html("tbody", {}, rows)));
 }

@@ -16,7 +16,7 @@ function heatMap(title, values, scale, { origin, wrong }) {
     const strength = typeof value === "string" ? 1 : Math.min(Math.abs(value) / (scale || 1), 1);
     const hue = asNumber(value) < 0 ? "--low" : "--high";
     return html("td", {
-      class: isWrong && "wrong" || "",
+      class: isWrong ? "wrong" : "",
       title: isWrong ? `${value} (wrong)` : String(value),
       style: `background: color-mix(in srgb, var(${hue}) ${Math.round(strength * 85)}%, var(--sunk))`,
     }, brief(value));

@@ -51,7 +51,8 @@ function matrixRows(cases, columns, filter, groups, describe) {
   return groups.flatMap(([title, prefix]) => {
     const members = names.filter((name) => name.startsWith(prefix));
     const heading = html("tr", { class: "group" },
-      html("th", { scope: "rowgroup" }, title), html("td", { colspan: columns.length }));
+      html("th", { scope: "rowgroup" }, title),
+      columns.map((column) => html("td", { "aria-hidden": "true" }, column.shortName)));
     return [members.length && heading, members.map((name) => {
       const href = (backend) => link({ view: "cases", [filter]: name, backend });
       return html("tr", {},

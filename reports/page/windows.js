@@ -1,7 +1,6 @@
 // A drawing of a convolution's last two axes: the padded input, and the kernel's windows on it.
 
 const MOST_CELLS = 28;
-const CELL_PIXELS = 24;
 const FLAT_AXIS = { length: 1, first: 0, end: 1, kernel: 1, span: 1, stride: 1, dilation: 1, windows: 1 };
 
 /** The cells from `first` to `end` are the input, or the kept output of a transposed convolution. */
@@ -45,9 +44,10 @@ function drawWindows(rows, columns, description) {
   const each = (key, draw) => rows[key].map((y) => columns[key].map((x) => draw(x, y)));
   const inside = (axis, cell) => cell >= axis.first && cell < axis.end;
   const [width, height] = [columns.count + 0.2, rows.count + 0.2];
+  const pixels = clamp(300 / Math.max(width, height), 18, 34);
   return svg("svg", {
     viewBox: `${columns.from - 0.1} ${rows.from - 0.1} ${width} ${height}`,
-    width: width * CELL_PIXELS, height: height * CELL_PIXELS, role: "img", "aria-label": description,
+    width: width * pixels, height: height * pixels, role: "img", "aria-label": description,
   },
   each("cells", (x, y) => box(inside(columns, x) && inside(rows, y) ? "inner" : "outer", x, y, 1, 1, 0.09)),
   each("starts", (x, y) => box("other", x, y, columns.span, rows.span, 0)),
