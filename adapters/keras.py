@@ -1,0 +1,152 @@
+"""Keras's layers, channels last, on whichever of its backends is in use."""
+
+# ruff: noqa: E402
+import sys
+from importlib import import_module
+from typing import Any
+
+# Keras can run on OpenVINO, which reports to Intel on import unless this module is missing.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import keras
+
+from opconform.adapter import Adapter
+from opconform.adapters._axes import channels_first, channels_last, kernel_first
+from opconform.adapters._padding import unsigned_padding
+from opconform.case import Case
+
+keras.config.set_image_data_format("channels_last")  # The default, whatever keras.json says.
+
+BACKEND = keras.backend.backend()
+HOSTS = {"tensorflow": "TensorFlow", "torch": "Torch", "jax": "Jax"}
+#: The modes of `keras.ops.pad` on each backend. The others have NumPy's.
+PAD_MODES = {
+    "tensorflow": {"reflect": "reflect"},
+    "torch": {"reflect": "reflect", "circular": "circular"},
+}.get(BACKEND, {"reflect": "reflect", "replicate": "edge", "circular": "wrap"})
+
+# Tensors, devices and gradients are the backend's own. They are borrowed from its adapter, not
+# inherited, since its known deviations are those of other calls.
+Host: Any = Adapter
+if BACKEND in HOSTS:
+    Host = getattr(import_module(f"opconform.adapters.{BACKEND}"), HOSTS[BACKEND])
+
+
+class Keras(Adapter):
+    strided, preload = False, Host.preload
+    devices, device_name, device_of = Host.devices, Host.device_name, Host.device_of
+    tensor, array, dtype = Host.tensor, Host.array, Host.dtype
+    prepare, compile, differentiate = Host.prepare, Host.compile, Host.differentiate
+
+    def version(self) -> str:
+        if keras.backend.backend() != BACKEND:  # Only in a standalone script.
+            raise RuntimeError(f"set KERAS_BACKEND={BACKEND}")
+        return str(keras.__version__)
+
+    def settings(self) -> dict[str, Any]:
+        host = Host(self.device)
+        return {"backend": BACKEND, BACKEND: host.version()} | dict(host.settings())
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.op == "prelu":
+            return None
+        if case.rank not in (1, 2, 3):
+            return "Keras convolves over 1 to 3 axes"
+        if max(case.stride) > 1 and max(case.dilation) > 1:
+            return "Keras's layers take a stride or a dilation, not both"
+        if case.transposed and case.groups != 1:
+            return "Keras has no grouped transposed convolution"
+        if case.pad_mode not in ("zeros", *PAD_MODES):
+            return f"keras.ops.pad has no {case.pad_mode} mode on {BACKEND}"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        return case.op != "prelu" and _padding(case) is None
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        """The layer has a slope for each element of a batch item, unless axes share them."""
+        shared = range(1 if case.w == (1,) else 2, len(case.x))
+        layer = keras.layers.PReLU(shared_axes=list(shared), dtype=case.dtype)
+        if case.w_type == "tensor":
+            lone = len(case.x) < 2 and case.w == (1,)
+            w = keras.ops.reshape(w, () if lone else (*case.w, *(1,) * case.rank))
+        return self._call(layer, case.x, x, w)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        x = keras.ops.transpose(x, channels_last(len(case.x)))
+        w = keras.ops.transpose(w, kernel_first(len(case.w)))
+        if case.pad_mode != "zeros":
+            x = keras.ops.pad(x, ((0, 0), *case.padding, (0, 0)), PAD_MODES[case.pad_mode])
+        elif _padding(case) is None:
+            x = getattr(keras.layers, f"ZeroPadding{case.rank}D")(_margins(case), dtype=case.dtype)(
+                x
+            )
+        if _depthwise(case):
+            multiplier = case.out_channels // case.groups
+            w = keras.ops.reshape(w, (*case.kernel, case.groups, multiplier))
+            layer = getattr(keras.layers, f"DepthwiseConv{case.rank}D")(
+                depth_multiplier=multiplier, **_arguments(case)
+            )
+        else:
+            layer = getattr(keras.layers, f"Conv{case.rank}D")(
+                filters=case.out_channels, groups=case.groups, **_arguments(case)
+            )
+        y = self._call(layer, x.shape, x, w, bias)
+        return keras.ops.transpose(y, channels_first(len(case.x)))
+
+    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        x = keras.ops.transpose(x, channels_last(len(case.x)))
+        w = keras.ops.transpose(w, kernel_first(len(case.w)))
+        layer = getattr(keras.layers, f"Conv{case.rank}DTranspose")(
+            filters=case.out_channels, **_arguments(case), **_output_padding(case)
+        )
+        y = self._call(layer, x.shape, x, w, bias)
+        if _padding(case) is None:
+            y = getattr(keras.layers, f"Cropping{case.rank}D")(_margins(case), dtype=case.dtype)(y)
+        return keras.ops.transpose(y, channels_first(len(case.x)))
+
+    def _call(self, layer: Any, shape: Any, x: Any, *weights: Any) -> Any:
+        """Runs the layer with these tensors for its variables, so that gradients reach them."""
+        layer.build(tuple(shape))
+        with keras.StatelessScope(zip(layer.weights, weights, strict=False)):
+            return layer(x)
+
+
+def _padding(case: Case) -> str | None:
+    """The layer's `padding` argument that says it all, if there is one."""
+    if case.pad_mode != "zeros":
+        return None
+    if case.pad == "same" and not any(case.output_pad):
+        return "same"
+    if not case.padded:
+        return "valid"
+    causal = case.padding == ((case.span[0] - 1, 0),)
+    return "causal" if causal and not (case.transposed or _depthwise(case)) else None
+
+
+def _depthwise(case: Case) -> bool:
+    return case.depthwise and case.rank < 3 and case.computable
+
+
+def _margins(case: Case) -> Any:
+    """The argument of the padding or cropping layer."""
+    flat, _ = unsigned_padding(case)
+    return flat if case.rank == 1 else tuple(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _output_padding(case: Case) -> dict[str, Any]:
+    """The argument, unless it is the default: that fills the output out to a whole stride."""
+    _, amounts = unsigned_padding(case)
+    default = tuple(max(s - k, 0) for s, k in zip(case.stride, case.span, strict=True))
+    return {} if _padding(case) == "same" or amounts == default else {"output_padding": amounts}
+
+
+def _arguments(case: Case) -> dict[str, Any]:
+    return {
+        "kernel_size": case.kernel,
+        "strides": case.stride,
+        "padding": _padding(case) or "valid",
+        "dilation_rate": case.dilation,
+        "use_bias": case.bias is not None,
+        "dtype": case.dtype,
+    }

@@ -1,0 +1,157 @@
+"""OpenVINO with its default settings: each call is a small model, with its weights as constants."""
+
+# ruff: noqa: E402
+import sys
+from typing import Any, ClassVar
+
+# Importing OpenVINO reports to Intel, unless this module is missing. The variable that opts out
+# is too new to rely on.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import numpy as np
+import openvino as ov
+from numpy.typing import NDArray
+from openvino import opset13 as ops
+
+from opconform.adapter import Adapter, Function
+from opconform.case import Case
+
+TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64", "int32": "i32"}
+AUTO_PAD = {"same": "same_upper", "same_lower": "same_lower", "valid": "valid"}
+PAD_MODES = {"reflect": "reflect", "replicate": "edge"}
+
+core = ov.Core()
+
+
+class OpenVino(Adapter):
+    #: Properties to compile with.
+    config: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        """A model compiled for one of these by name runs there or fails. Only AUTO falls back."""
+        kinds = (name.partition(".")[0].lower() for name in core.available_devices)
+        return list(dict.fromkeys(kinds))
+
+    def version(self) -> str:
+        return str(ov.__version__.partition("-")[0])
+
+    def device_name(self) -> str:
+        if self.device == "cpu":
+            return ""
+        return str(core.get_property(self.device.upper(), "FULL_DEVICE_NAME"))
+
+    def settings(self) -> dict[str, Any]:
+        x = ops.parameter([1, 4], ov.Type.f32)
+        compiled = self._compiled(x, ops.relu(x))
+        return {
+            "inference_precision": compiled.get_property(
+                "INFERENCE_PRECISION_HINT"
+            ).get_type_name(),
+            "execution_mode": compiled.get_property("EXECUTION_MODE_HINT").name,
+        }
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.w_type != "tensor":
+            return "a model's weight is always a tensor"
+        if case.op == "prelu":
+            return None
+        if case.rank > 3:
+            return "OpenVINO convolves over 1 to 3 axes"
+        if case.groups < 1 or (case.groups > 1 and (not case.w or case.w[0] % case.groups)):
+            return "OpenVINO has no groups argument: they are an axis of the weight"
+        if case.bias not in (None, (case.out_channels,)):
+            return "OpenVINO has no bias argument to check"
+        if case.pad_mode == "circular":
+            return "Pad has no circular mode"
+        return None
+
+    def composed(self, case: Case) -> bool:
+        return case.bias is not None or case.pad_mode != "zeros"
+
+    def tensor(self, array: NDArray[Any], dtype: str) -> Any:
+        """OpenVINO takes NumPy arrays. For bfloat16 they hold the upper half of each float32."""
+        if dtype == "bfloat16":
+            return np.asarray(array.view("uint32") >> 16, "uint16")
+        return array
+
+    def array(self, tensor: Any) -> NDArray[Any]:
+        if tensor.dtype == "uint16":
+            return np.asarray(tensor.astype("uint32") << 16, "uint32").view("float32")
+        return np.asarray(tensor)
+
+    def dtype(self, tensor: Any) -> str:
+        return "bfloat16" if tensor.dtype == "uint16" else str(tensor.dtype)
+
+    def compile(self, case: Case, operator: Function) -> Function:
+        """The operators below build a graph, which this compiles and runs."""
+
+        def infer(x: Any, *weights: Any) -> Any:
+            parameter = ops.parameter(list(case.x), getattr(ov.Type, TYPES[case.dtype]))
+            y = operator(parameter, *(ops.constant(_typed(weight)) for weight in weights))
+            result = self._compiled(parameter, y)({0: _typed(x)})[0]
+            return result.view("uint16") if y.get_element_type() == ov.Type.bf16 else result
+
+        return infer
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        return ops.prelu(x, w)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        padding = _padding(case)
+        if case.pad_mode != "zeros":
+            x = ops.pad(x, [0, 0, *case.before], [0, 0, *case.after], PAD_MODES[case.pad_mode])
+            padding = {"pads_begin": [0] * case.rank, "pads_end": [0] * case.rank}
+        conv = ops.convolution if case.groups == 1 else ops.group_convolution
+        y = conv(x, _grouped(case, w), strides=case.stride, dilations=case.dilation, **padding)
+        return _add(case, y, bias)
+
+    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        conv = (
+            ops.convolution_backprop_data
+            if case.groups == 1
+            else ops.group_convolution_backprop_data
+        )
+        y = conv(
+            x,
+            _grouped(case, w),
+            strides=case.stride,
+            dilations=case.dilation,
+            output_padding=case.output_pad,
+            # Without a size to aim for, auto_pad crops nothing.
+            output_shape=list(case.out) if case.pad in ("same", "same_lower") else None,
+            **_padding(case),
+        )
+        return _add(case, y, bias)
+
+    def _compiled(self, x: Any, y: Any) -> Any:
+        return core.compile_model(ov.Model([y], [x]), self.device.upper(), self.config)
+
+
+def _typed(array: Any) -> Any:
+    """bfloat16 needs a tensor of OpenVINO's own, since NumPy cannot name it."""
+    if getattr(array, "dtype", None) != "uint16":
+        return array
+    tensor = ov.Tensor(ov.Type.bf16, array.shape)
+    tensor.data.view("uint16")[...] = array
+    return tensor
+
+
+def _padding(case: Case) -> dict[str, Any]:
+    if isinstance(case.pad, str):
+        unused = [0] * case.rank
+        return {"auto_pad": AUTO_PAD[case.pad], "pads_begin": unused, "pads_end": unused}
+    return {"pads_begin": case.before, "pads_end": case.after}
+
+
+def _grouped(case: Case, w: Any) -> Any:
+    if case.groups == 1:
+        return w
+    return ops.reshape(w, [case.groups, case.w[0] // case.groups, *case.w[1:]], special_zero=False)
+
+
+def _add(case: Case, y: Any, bias: Any) -> Any:
+    """The convolutions take no bias. The compiler fuses this sum into them."""
+    if case.bias is None:
+        return y
+    return ops.add(y, ops.reshape(bias, [1, *case.bias, *[1] * case.rank], special_zero=False))
