@@ -6,12 +6,13 @@ pairs allowed per axis, or "same", "same_lower" or "valid". An invalid call rais
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opconform.reference.arguments import Pad, describe
-from opconform.reference.call import Array
+from opconform.reference.call import Array, Call
 from opconform.reference.operators import OPERATORS
 
 __all__ = ["conv", "conv_transpose", "prelu"]
@@ -71,11 +72,11 @@ def conv_transpose(
 
 
 def _evaluate(
-    op: str, x: ArrayLike, w: ArrayLike, bias: ArrayLike | None, **arguments: object
+    op: str, x: ArrayLike, w: ArrayLike, bias: ArrayLike | None, **arguments: Any
 ) -> Array:
     given = {"x": x, "w": w, "bias": bias}
     inputs = {name: np.asarray(a, np.float64) for name, a in given.items() if a is not None}
-    call = describe(op, **{name: array.shape for name, array in inputs.items()}, **arguments)
+    call = describe(Call, op, **{name: array.shape for name, array in inputs.items()}, **arguments)
     if broken := OPERATORS[op].violation(call):
         shapes = ", ".join(f"{name} is {array.shape}" for name, array in inputs.items())
         raise ValueError(f"invalid {op} ({shapes}). Clause {broken.id}: {broken.text}")

@@ -12,12 +12,8 @@ Pad = int | str | Sequence[int | Sequence[int]]
 C = TypeVar("C", bound=Call)
 
 
-def describe(op: str, x: Shape, w: Shape, **arguments: Any) -> Call:
-    return describe_as(Call, op, x, w, **arguments)
-
-
-def describe_as(kind: type[C], op: str, x: Shape, w: Shape, **arguments: Any) -> C:
-    """Fill in defaults. Raises ValueError for arguments that mean nothing, not for invalid calls."""
+def describe(kind: type[C], op: str, x: Shape, w: Shape, **arguments: Any) -> C:
+    """Fill in defaults. Arguments that mean nothing raise ValueError; invalid calls do not."""
     dtype = arguments.setdefault("dtype", "float32")
     arguments = {"w_dtype": dtype, "bias_dtype": dtype} | arguments
     if arguments.get("bias") is None:

@@ -67,12 +67,13 @@ class Expectation:
                 steps = np.minimum(steps, RANDOM_WALK * np.sqrt(steps))
             # The reference rounds too, which matters when the result is float64.
             bound = steps * ((sums_in.roundoff + 2.0**-53) * sums + sums_in.smallest)
+            finite = np.isfinite(value)  # Elsewhere, the bound serves an allowed finite answer.
             if name in self._intermediates:
                 narrow = FORMATS[self.call.dtype if name == "y" else self._narrowest]
-                underflow = self._terms[name] * narrow.smallest
-                bound = bound + narrow.roundoff * self._intermediates[name] + underflow
-            bound = bound + result.spacing(np.abs(value) + bound) / 2
-            judged_exactly = ~np.isfinite(value) | ~np.isfinite(bound) | (sums == 0)
+                rounded = np.where(finite, self._intermediates[name], sums)
+                bound = bound + narrow.roundoff * rounded + self._terms[name] * narrow.smallest
+            bound = bound + result.spacing(np.where(finite, np.abs(value), sums) + bound) / 2
+            judged_exactly = ~np.isfinite(bound) | (sums == 0)
             if self.nature == "integer":
                 judged_exactly |= sums <= 2.0 ** FORMATS[self._narrowest].bits
             bounds[name] = np.where(judged_exactly, 0.0, bound)

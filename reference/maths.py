@@ -7,6 +7,7 @@ and `weigh` are its two adjoints. Both convolutions and all their gradients are 
 from collections.abc import Iterator
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -116,8 +117,10 @@ def spread(y: Array, w: Array, size: Shape, call: Call) -> Array:
         rows = y[block].reshape(len(windows), call.groups, len(w) // call.groups, -1)
         columns = w.reshape(call.groups, -1, w[0].size).swapaxes(1, 2) @ rows
         columns = columns.reshape(windows.shape)
-        for tap in product(*map(range, call.kernel)):  # Windows overlap; one tap's elements do not.
-            windows[:, :, *tap] += columns[:, :, *tap]
+        # Windows overlap, but the elements under one tap do not.
+        for tap in product(*map(range, call.kernel)):
+            at: Any = (slice(None), slice(None), *tap)
+            windows[at] += columns[at]
     return padded
 
 

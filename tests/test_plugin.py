@@ -21,7 +21,8 @@ PLANTED = "if case.size == (5,): y[..., -1] += 1\nif case.size == (7,): os.abort
 def run_pytest(tmp_path):
     adapter, cases = write_adapter(tmp_path, PLANTED), write_cases(tmp_path, LINES)
     (tmp_path / "mine.toml").write_text(
-        '[[deviation]]\nid = "seven"\nkind = "bug"\nreason = "r"\nstatus = "crash"\nwhen = "size == (7,)"'
+        '[[deviation]]\nid = "seven"\nkind = "bug"\nreason = "r"\nstatus = "crash"\n'
+        'when = "size == (7,)"'
     )
 
     def run(*arguments, status, backend=adapter):

@@ -89,7 +89,7 @@ class PReLU(Operator):
         middle, reach = (left + right) / 2, np.abs(left - right) / 2
         yield Answer("gradient_at_zero=between", "dx", kink, middle, reach)
         if np.isnan(x).any():  # NaN is on neither side of zero, so a kernel may take either branch.
-            for choice, value in {"slope": left, "one": right, "nan": np.nan}.items():
+            for choice, value in {"slope": left, "one": right, "nan": right * np.nan}.items():
                 yield Answer(f"gradient_at_nan={choice}", "dx", np.isnan(x), value)
             without = self.evaluate(call, inputs | {"x": np.where(np.isnan(x), 0.0, x)})
             yield Answer("", "dw", np.isnan(values["dw"]), without["dw"])

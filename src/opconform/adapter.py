@@ -90,7 +90,7 @@ class Adapter:
         return self.device
 
     def compile(self, case: Case, operator: Function) -> Function:
-        """`operator(*tensors)` as this backend runs it. Reused for cases that differ in data only."""
+        """`operator(*tensors)` as this backend runs it. Reused when only the data differs."""
         return operator
 
     def differentiate(self, case: Case, operator: Function) -> Function:

@@ -124,7 +124,7 @@ def _tables(path: Path) -> list[dict[str, Any]]:
 
 def _entry(table: dict[str, Any]) -> Deviation:
     schema = {field.name: field for field in fields(Deviation)}
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in table.items():
         if key not in schema:
             raise unknown("key", key, schema)

@@ -38,12 +38,12 @@ def make_inputs(case: Case) -> Arrays:
 def expect(case: Case, inputs: Arrays) -> Expectation:
     """What a correct backend may return for the case's own inputs."""
     nature: Nature = "random"
-    if case.data == "sparse" and not case.slope:
-        nature = "sparse"
-    elif case.data == "exact" and not case.slope:
+    if case.data == "exact" and not case.slope:
         nature = "integer"
-    elif case.data == "ramp":
-        nature = "any"
+    elif case.data == "ramp" or "broadcast" in case.layouts.values():
+        nature = "any"  # Terms repeat, so their rounding errors can line up.
+    elif case.data == "sparse" and not case.slope:
+        nature = "sparse"
     return Expectation(case, inputs, nature)
 
 
@@ -53,7 +53,7 @@ def carrier(values: Array, dtype: str) -> NDArray[Any]:
 
 
 def layout_of(case: Case, name: str, strided: bool) -> str:
-    """The layout that an input really gets: an empty one has none, nor has a backend without views."""
+    """The layout that an input really gets. An empty one has none, nor has a dense backend."""
     layout = case.layouts[name]
     return (
         layout
@@ -135,10 +135,10 @@ class _Source:
         return values
 
     def _real(self, name: str, count: int, format: Format) -> Array:
-        unit = self._words(name, count, "<u8" if format.bits > 24 else "<u4")
-        unit = (unit >> 11) * 2.0**-53 if format.bits > 24 else unit * 2.0**-32
+        words = self._words(name, count, "<u8" if format.bits > 24 else "<u4")
+        unit: Array = (words >> 11) * 2.0**-53 if format.bits > 24 else words * 2.0**-32
         if self.case.data == "positive":  # Nothing cancels, so a biased rounding adds up.
-            return (unit + 1) / 2 ** (self.depth.get(name, 1).bit_length() // 2)
+            return np.ldexp(unit + 1, -(self.depth.get(name, 1).bit_length() // 2))
         values: Array = 4 * unit - 2
         if self.case.data == "wide":
             reach = min(format.max_exponent // 4, 24) if name == "x" else 2
@@ -165,7 +165,8 @@ class _Source:
     def _integers(self, name: str, count: int, largest: int) -> Array:
         """Uniform on -largest..largest, without 0."""
         draws = self._words(name, count, "u1") % (2 * largest)
-        return np.array([*range(-largest, 0), *range(1, largest + 1)], float).take(draws)
+        choices: Array = np.array([*range(-largest, 0), *range(1, largest + 1)], float)
+        return choices[draws]
 
     def _thin(self, name: str, values: Array, density: float) -> None:
         if density < 1:

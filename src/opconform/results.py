@@ -34,7 +34,7 @@ ADAPTER_ERROR = "adapter_error"
 
 
 class Evidence(TypedDict):
-    """A small 2-D excerpt of a wrong output, around its worst element. Non-finite values are text."""
+    """A 2-D excerpt of a wrong output, around its worst element. Non-finite values are text."""
 
     origin: list[int]  # the index of the excerpt's first element
     expected: list[list[float | str]]

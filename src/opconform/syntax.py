@@ -10,7 +10,7 @@ from typing import Any
 
 from opconform.case import DATA, DTYPES, LAYOUTS, Case, shape_text
 from opconform.errors import UsageError, unknown
-from opconform.reference.arguments import describe_as
+from opconform.reference.arguments import describe
 from opconform.reference.call import NAMED_PADDING, PAD_MODES, Shape
 from opconform.reference.operators import OPERATORS
 
@@ -58,7 +58,7 @@ def make_case(op: str, x: Shape, w: Shape, **arguments: Any) -> Case:
         groups = arguments.get("groups", 1)
         arguments["bias"] = (Case(op, x, w, groups=groups).out_channels,) if bias else None
     try:
-        case = describe_as(Case, op, x, w, **arguments)
+        case = describe(Case, op, x, w, **arguments)
     except ValueError as error:
         raise UsageError(str(error)) from None
     _check_size(case)

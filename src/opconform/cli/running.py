@@ -116,7 +116,8 @@ def _show_result(result: Run) -> None:
         if "bits" in row:
             notes.append(f"{row['bits']} effective bits")
         note = "; ".join(filter(None, notes))
-        heading = f"{terminal.target_name(result.header):<32} {row['status']}{f'  [{note}]' if note else ''}"
+        heading = f"{terminal.target_name(result.header):<32} {row['status']}"
+        heading += f"  [{note}]" if note else ""
         terminal.console.print(heading, style="red" if failed(row) else None)
         if failed(row):
             lines = details(row, result.header)

@@ -53,11 +53,15 @@ def hunt(
 
 
 def _case_file(run: Run) -> str:
-    entries = (
-        f"# {'Known' if finding['known'] else 'New'}: {finding['title']}\n{finding['smallest']['case']}\n"
-        for finding in run.findings
-    )
-    return "\n".join(entries)
+    lines = []
+    for finding in run.findings:
+        title = " ".join(finding["title"].split())
+        lines += [
+            f"# {'Known' if finding['known'] else 'New'}: {title}",
+            finding["smallest"]["case"],
+            "",
+        ]
+    return "\n".join(lines)
 
 
 def accept(

@@ -94,7 +94,7 @@ class Backend:
     def check(
         self, device: str, lines: list[str], policy: Policy, deadline: float | None = None
     ) -> Generator[list[Row], None, None]:
-        """Rows for canonical lines, as they finish, until `time.monotonic()` reaches the deadline."""
+        """Rows for canonical lines, as they finish, until the `time.monotonic()` deadline."""
         return self._request(("check", device, lines, policy), deadline)
 
     def script(self, device: str, line: str) -> str:

@@ -118,8 +118,8 @@ def unsupported(adapter: Adapter, case: Case) -> str | None:
 def describe_error(error: BaseException) -> str:
     """The exception, and the line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in frames if not frame.filename.startswith("<")] or frames
-    return f"{type(error).__name__}: {error} ({frames[-1].filename}:{frames[-1].lineno})"
+    last = next(frame for frame in reversed(frames) if not frame.filename.startswith("<"))
+    return f"{type(error).__name__}: {error} ({last.filename}:{last.lineno})"
 
 
 def _name_results(case: Case, results: Any) -> dict[str, Any]:

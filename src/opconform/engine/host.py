@@ -83,7 +83,7 @@ class Host:
 
 
 def serve(pipe: Connection) -> None:
-    """Answer each request with its replies, then None or an error. A None from the far end cancels one."""
+    """Answer each request with its replies, then None or an error. Being sent None cancels."""
     try:
         host = Host(*pipe.recv())
     except (BackendError, UsageError) as error:

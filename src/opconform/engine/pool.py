@@ -105,9 +105,7 @@ class Pool:
         if not worker.tasks or (silence := time.monotonic() - worker.heard) < 0.1:
             return None
         if worker.memory() > machine.MEMORY // 2:
-            yield from self._bury(
-                worker, "crash", "it took over half of the machine's memory", policy
-            )
+            yield from self._bury(worker, "crash", "it took half of the machine's memory", policy)
         elif silence > (limit := self._limit(worker, policy)):
             yield from self._bury(worker, "timeout", f"no answer in {limit:.0f} s", policy)
         return None
@@ -119,7 +117,7 @@ class Pool:
         return (policy.time_limit or self.time_limit) + work / WORK_PER_SECOND
 
     def _bury(self, worker: Worker, status: str, message: str, policy: Policy) -> Iterator[Row]:
-        """A worker answers in order, so the first unanswered case is the one that it was running."""
+        """A worker answers in order, so it was running the first unanswered case."""
         task = worker.tasks.popleft()
         self._dismiss(worker)
         if not worker.ready:

@@ -78,7 +78,7 @@ class Comparison:
         index, shape = self.worst(name), self.wrong[name].shape
         plane = zip(index[-2:], shape[-2:], strict=True)
         starts = [max(min(i - EXCERPT // 2, n - EXCERPT), 0) for i, n in plane]
-        window = (*index[:-2], *(slice(start, start + EXCERPT) for start in starts))
+        window: Any = (*index[:-2], *(slice(start, start + EXCERPT) for start in starts))
 
         def excerpt(array: Array) -> list[list[float | str]]:
             rows = np.atleast_2d(array[window]).tolist()

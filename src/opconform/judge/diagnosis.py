@@ -26,7 +26,7 @@ CONVINCING = 4
 
 
 def diagnose(case: Case, comparison: Comparison, rerun: Rerun | None) -> tuple[str, str]:
-    """The id and text of the explanation. With none, the id is "" and the text says what is seen."""
+    """The explanation's id and text. With none, the id is "" and the text says what is seen."""
     expected, actual, names = comparison.expected, comparison.actual, list(comparison.wrong)
     where, bits = locate(names[0], comparison.wrong[names[0]]), _precision(comparison)
     # Small integers survive any lack of precision, so a backend that fails them has another fault.
@@ -35,7 +35,7 @@ def diagnose(case: Case, comparison: Comparison, rerun: Rerun | None) -> tuple[s
             return "precision", _about(names, _lost_bits(case, bits))
         return "special_values", f"only special values go wrong: {where}"
     convincing = sum(mask.sum() for mask in comparison.wrong.values()) >= CONVINCING
-    if (rerun or convincing) and (mistake := _find_mistake(case, expected, actual, names, rerun)):
+    if (rerun or convincing) and (mistake := find_mistake(case, expected, actual, names, rerun)):
         return mistake.id, _about(names, mistake.text)
     if bits and convincing and not rerun:
         return "precision", _about(names, _lost_bits(case, bits))
@@ -52,14 +52,7 @@ def _lost_bits(case: Case, bits: float) -> str:
     return f"only about {bits:.0f} bits of precision, where {case.dtype} has {full}"
 
 
-def explain_shape(
-    case: Case, expected: Expectation, returned: Returned, name: str, rerun: Rerun | None
-) -> dict[str, str]:
-    mistake = _find_mistake(case, expected, returned.arrays, [name], rerun)
-    return {"diagnosis": mistake.id, "explanation": mistake.text} if mistake else {}
-
-
-def _find_mistake(
+def find_mistake(
     case: Case, expected: Expectation, actual: Arrays, names: list[str], rerun: Rerun | None
 ) -> Mistake | None:
     @cache

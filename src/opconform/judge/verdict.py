@@ -3,7 +3,7 @@
 from opconform.case import Case, shape_text
 from opconform.inputs import expect
 from opconform.judge.comparison import Comparison
-from opconform.judge.diagnosis import Rerun, diagnose, explain_shape
+from opconform.judge.diagnosis import Rerun, diagnose, find_mistake
 from opconform.judge.outcome import Outcome, Raised, Returned
 from opconform.reference import clauses
 from opconform.reference.bounds import Expectation, effective_bits
@@ -27,7 +27,7 @@ def new_row(case: Case, status: str, message: str = "", clause: Clause | None = 
 def judge(
     case: Case, inputs: Arrays, outcome: Outcome, device: str = "cpu", rerun: Rerun | None = None
 ) -> Row:
-    """Judge a call on the case's own inputs. `rerun` lets a diagnosis put more cases to the backend."""
+    """Judge a call on the case's own inputs. `rerun` lets a diagnosis try other inputs."""
     broken = case.violation if device == "cpu" else case.operator.violation(case, device)
     if isinstance(outcome, Raised):
         row = _judge_refusal(case, broken, outcome)
@@ -80,7 +80,9 @@ def judge_values(
         if (actual := returned.arrays[name].shape) != shape:
             message = f"{name} is {shape_text(actual)}, expected {shape_text(shape)}"
             row = _failure(case, "wrong_shape", message, [name])
-            return row | explain_shape(case, expected, returned, name, rerun)  # type: ignore[operator]
+            if mistake := find_mistake(case, expected, returned.arrays, [name], rerun):
+                row["diagnosis"], row["explanation"] = mistake.id, mistake.text
+            return row
     for name, (_, dtype) in expected.outputs.items():
         if returned.dtypes[name] != dtype:
             message = f"{name} is {returned.dtypes[name]}, expected {dtype}"

@@ -62,7 +62,8 @@ def write_script(adapter: type[Adapter], backend: str, device: str, case: Case) 
 def _setup(code: Extraction, backend: str, inputs: Arrays) -> Iterator[str]:
     case = code.case
     yield "faulthandler.enable()"
-    yield f"faulthandler.dump_traceback_later({code.adapter.time_limit + case.work // 10**7}, exit=True)"
+    seconds = code.adapter.time_limit + case.work // 10**7
+    yield f"faulthandler.dump_traceback_later({seconds}, exit=True)  # in case it hangs"
     yield "np.seterr(all='ignore')"
     yield f"print({backend!r}, {code.method('version')}(), 'NumPy', np.__version__, flush=True)"
     if code.overrides("prepare"):
@@ -70,12 +71,13 @@ def _setup(code: Extraction, backend: str, inputs: Arrays) -> Iterator[str]:
     for name, (shape, dtype) in tensors_of(case).items():
         if getattr(case, f"{name}_type", "tensor") == "list":
             yield f"{name} = {_array(inputs[name])}.tolist()"
-        elif (layout := layout_of(case, name, code.adapter.strided)) == "contiguous":
-            yield f"{name} = {code.method('tensor')}({_array(carrier(inputs[name], dtype))}, {dtype!r})"
-        else:
-            storage, strides, offset = lay_out(inputs[name], layout)
-            yield f"{name} = {code.method('tensor')}({_array(carrier(storage, dtype))}, {dtype!r})"
-            yield f"{name} = {code.method('view')}({name}, {shape}, {strides}, {offset})  # {layout}"
+            continue
+        layout = layout_of(case, name, code.adapter.strided)
+        storage, strides, offset = lay_out(inputs[name], layout)
+        yield f"{name} = {code.method('tensor')}({_array(carrier(storage, dtype))}, {dtype!r})"
+        if layout != "contiguous":
+            view = f"{code.method('view')}({name}, {shape}, {strides}, {offset})"
+            yield f"{name} = {view}  # {layout}"
 
 
 def _trial(code: Extraction, device: str, inputs: Arrays) -> Iterator[str]:

@@ -51,11 +51,9 @@ def triage(
             causes.append(Cause(smallest, None, pending))
             continue
         has_needs = condition(traits.as_condition(parse_case(smallest["case"]), needs))
-        members, others = [], []
-        for row in pending:
-            (members if row is steady[0] or has_needs(parse_case(row["case"])) else others).append(
-                row
-            )
+        others = [r for r in pending if r is not steady[0] and not has_needs(parse_case(r["case"]))]
+        left = {row["case"] for row in others}
+        members = [row for row in pending if row["case"] not in left]
         causes.append(Cause(smallest, needs, members))
         queue += [others] if others else []
 

@@ -68,7 +68,7 @@ def rounds(seed: int, rows: list[Row]) -> Iterator[list[str]]:
     symptoms, read = Counter[object](), 0
     for number in count():
         size = min(ROUNDS[0] << min(number, 10), ROUNDS[1])
-        cases = []
+        cases: list[Case] = []
         for row in sorted(filter(unexpected, rows[read:]), key=lambda row: row["case"]):
             symptoms[symptom(row)] += 1
             failure = parse_case(row["case"])
