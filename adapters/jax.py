@@ -5,6 +5,8 @@ from typing import Any
 
 # Otherwise the first worker takes most of a GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Whole tracebacks show whether an exception came from JAX or from this file.
+os.environ["JAX_TRACEBACK_FILTERING"] = "off"
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +52,8 @@ class Jax(Adapter):
             return "the adapter convolves over 1 or more axes"
         if case.violation and case.violation.id == "E9":
             return "JAX has no output_pad argument to check"
+        if case.bias not in (None, (case.out_channels,)) or case.bias_dtype != case.dtype:
+            return "JAX has no bias argument to check"
         if case.transposed and case.groups != 1 and not case.computable:
             return "JAX has no groups argument to check in a transposed convolution"
         return None
@@ -75,7 +79,7 @@ class Jax(Adapter):
     def differentiate(self, case: Case, operator: Function) -> Function:
         def step(dy: Any, *tensors: Any) -> Any:
             y, pull_back = jax.vjp(operator, *tensors)
-            return y, *pull_back(dy)
+            return y, *pull_back(dy.astype(y.dtype))
 
         return self.compile(case, step)
 

@@ -107,7 +107,8 @@ class Expectation:
                 lost = lost + result.smallest_normal
             yield Answer(flushes, name, finite & (sums > 0), value, lost)
             if flushed := self._flushed:
-                yield Answer(flushes, name, np.True_, flushed.values[name])
+                # A subnormal that compares as zero may still be passed through.
+                yield Answer(flushes, name, np.True_, flushed.values[name], result.smallest_normal)
                 for choice in flushed.choices:
                     if choice.output == name:
                         yield choice._replace(convention=flushes)

@@ -140,6 +140,8 @@ def _is_slip(adapter: Adapter, error: Exception) -> bool:
 
     It is if the adapter's own code (or ours) raised it without meaning to, not something it called.
     """
+    if error.__cause__ or hasattr(error, "__notes__"):  # A framework has edited the traceback.
+        return False
     last = error.__traceback__
     assert last
     while last.tb_next:

@@ -20,7 +20,7 @@ from opconform.reference.operator import Mistake
 Rerun = Callable[[Arrays], Outcome]
 
 #: Errors beyond what a significand of this width would cause are not put down to precision.
-COARSEST_BITS = 6
+COARSEST_BITS = 5
 #: Without a rerun, this many wrong elements must be reproduced before chance is ruled out.
 CONVINCING = 4
 

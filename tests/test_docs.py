@@ -1,0 +1,76 @@
+"""The docs are current, and their commands and code run.
+
+A fenced block marked `sh` or `python` is run, and one marked `cases` or `toml` is read. Indented
+blocks need other machines or environments. The pages on models, vectors and reports have their
+blocks run beside those features' tests.
+"""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from opconform.conditions import FACTS
+from opconform.deviations import Deviation, read_deviations
+from opconform.results import Row
+from opconform.syntax import parse_case
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(kind, *names):
+    texts = ((ROOT / name).read_text() for name in names)
+    return [
+        block for text in texts for block in re.findall(rf"```{kind}\n(.*?)```", text, re.DOTALL)
+    ]
+
+
+def test_generated_sections_are_current():
+    regenerated = runpy.run_path(ROOT / "docs" / "generate.py")["regenerated"]
+    assert [page.name for page in PAGES if regenerated(page) != page.read_text()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_field_is_documented():
+    for page, names in {
+        "results": Row.__annotations__,
+        "deviations": [*Deviation.__annotations__, *FACTS],
+    }.items():
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_sample_files_are_valid(tmp_path):
+    (lines,) = blocks("cases", "docs/cases.md")
+    assert [parse_case(line).line for line in lines.splitlines()] == lines.splitlines()
+    (tmp_path / "known.toml").write_text(*blocks("toml", "docs/deviations.md"))
+    assert read_deviations([tmp_path / "known.toml"])
+
+
+@pytest.mark.parametrize("page", ["docs/commands.md", "docs/adapters.md", "docs/ci.md"])
+def test_commands_run(page, tmp_path):
+    pytest.importorskip("numba" if "adapters" in page else "torch")
+    for name in ("conftest.py", "pyproject.toml", "suites", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for command in "".join(blocks("sh", page)).splitlines():
+        done = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        # Another processor may show a fault in torch, which is a finding and not a broken command.
+        assert done.returncode in ((0, 1) if "torch" in command else (0,)), (
+            done.stdout + done.stderr
+        )
+        assert "Traceback" not in done.stderr
+    for code in blocks("python", "docs/results.md") if "commands" in page else ():
+        assert b"torch" in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
