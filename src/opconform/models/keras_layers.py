@@ -1,0 +1,134 @@
+"""The layers of a Keras 3 model, found by watching one forward pass."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial, wraps
+from typing import Any
+from unittest.mock import patch
+
+import keras
+import numpy as np
+
+from opconform.case import Case
+from opconform.errors import UsageError
+from opconform.models.layers import RELATED, Layer, cropped_to, express, prelu_layer
+from opconform.reference.call import Shape
+from opconform.syntax import make_case
+
+
+def _kinds(pattern: str) -> tuple[type, ...]:
+    names = (pattern.format(rank) for rank in (1, 2, 3))
+    return tuple(getattr(keras.layers, name) for name in names if hasattr(keras.layers, name))
+
+
+PLAIN, TRANSPOSED = _kinds("Conv{}D"), _kinds("Conv{}DTranspose")
+DEPTHWISE, SEPARABLE = _kinds("DepthwiseConv{}D"), _kinds("SeparableConv{}D")
+COVERED = (*PLAIN, *TRANSPOSED, *DEPTHWISE, *SEPARABLE, keras.layers.PReLU)
+
+
+def keras_layers(model: Any, example: Any) -> list[Layer]:
+    if example is None:
+        example = _zeros(model)
+    model(example, training=False)  # A layer may create others as it is built.
+    parts = dict(_parts(model, model.name))
+    calls: dict[str, list[Layer]] = {name: [] for name in parts}
+
+    def watched(name: str, layer: Any) -> Any:
+        @wraps(call := layer.call)
+        def watch(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            y = call(inputs, *args, **kwargs)
+            calls[name] += _describe(name, layer, tuple(inputs.shape), tuple(y.shape))
+            return y
+
+        return watch
+
+    with ExitStack() as stack:
+        for name, part in parts.items():
+            if isinstance(part, COVERED):
+                stack.enter_context(patch.object(part, "call", watched(name, part)))
+        model(example, training=False)
+
+    layers = []
+    for name, part in parts.items():
+        kind = type(part).__name__
+        if isinstance(part, COVERED):
+            layers += calls[name] or [Layer(name, note="it did not run on the example input")]
+        elif any(
+            other.startswith(f"{name}/") and isinstance(parts[other], COVERED) for other in parts
+        ):
+            continue
+        elif RELATED.search(kind):
+            layers.append(Layer(name, note=f"what {kind} computes cannot be seen from outside it"))
+    return layers
+
+
+def _zeros(model: Any) -> Any:
+    """One item of each of the model's inputs."""
+
+    def zeros(tensor: Any) -> Any:
+        if None in tensor.shape[1:]:
+            raise UsageError(
+                f"the input {tensor.name} is {tensor.shape}, so the model needs an example input"
+            )
+        return np.zeros([n or 1 for n in tensor.shape], tensor.dtype)
+
+    inputs = (
+        model.inputs[0]
+        if isinstance(model, keras.Sequential) and model.built
+        else getattr(model, "input", None)
+    )
+    if inputs is None:
+        raise UsageError(f"{model.name} declares no input, so it needs an example input")
+    return keras.tree.map_structure(zeros, inputs)
+
+
+def _parts(part: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Every layer, and every bare operation of a functional model, by its path."""
+    yield name, part
+    if isinstance(part, keras.Layer):
+        # Only a Model lists its layers in public.
+        layers = part._flatten_layers(include_self=False, recursive=False)
+        for inner in dict.fromkeys((*layers, *getattr(part, "operations", ()))):
+            yield from _parts(inner, f"{name}/{inner.name}")
+
+
+def _describe(name: str, layer: Any, x: Shape, y: Shape) -> list[Layer]:
+    if None in x:
+        return [Layer(name, note=f"it was traced with x of shape {x}")]
+    dtype = layer.compute_dtype
+    if isinstance(layer, keras.layers.PReLU):
+        return [prelu_layer(name, x, tuple(layer.alpha.shape), dtype=dtype)]
+    storage = {"dtype": dtype}
+    if layer.data_format == "channels_last":
+        x, y = ((shape[0], shape[-1], *shape[1:-1]) for shape in (x, y))
+        storage["layout"] = "channels_last"
+    window = partial(_convolution, layer, x, y, storage)
+    if not isinstance(layer, SEPARABLE):
+        return [express(name, window)]
+    between = (y[0], x[1] * layer.depth_multiplier, *y[2:])
+    w = (y[1], between[1], *(1,) * layer.rank)
+    return [
+        express(f"{name}/depthwise", window),
+        express(
+            f"{name}/pointwise",
+            lambda: make_case("conv", between, w, bias=layer.use_bias, **storage),
+        ),
+    ]
+
+
+def _convolution(layer: Any, x: Shape, y: Shape, storage: dict[str, Any]) -> Case:
+    kernel, pad = tuple(layer.kernel_size), layer.padding
+    arguments = storage | {"stride": layer.strides, "dilation": layer.dilation_rate}
+    arguments["bias"] = layer.use_bias and not isinstance(layer, SEPARABLE)
+    if isinstance(layer, TRANSPOSED):
+        transposed = partial(make_case, "conv_transpose", x, (x[1], y[1], *kernel), **arguments)
+        named = transposed(pad=pad)
+        if named.out == y[2:]:
+            return named
+        return transposed(**cropped_to(y[2:], transposed(), odd_before=False))
+    if pad == "causal":
+        pad = [((kernel[0] - 1) * layer.dilation_rate[0], 0)]
+    groups, out = (
+        (layer.groups, y[1]) if isinstance(layer, PLAIN) else (x[1], x[1] * layer.depth_multiplier)
+    )
+    return make_case("conv", x, (out, x[1] // groups, *kernel), pad=pad, groups=groups, **arguments)

@@ -1,0 +1,128 @@
+"""Loading an ONNX model as one graph, with its functions written out and without its weights."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import external_data_helper
+
+from opconform.errors import UsageError
+
+#: Only a tensor this small can take part in working out a shape.
+SMALL = 256
+MAX_CALL_DEPTH = 64
+
+
+def load(source: Any) -> Any:
+    """A path or a ModelProto, which is left as it is."""
+    folder = None
+    if isinstance(source, onnx.ModelProto):
+        model = deepcopy(source)
+    else:
+        folder = Path(source).parent
+        try:
+            model = onnx.load(source, load_external_data=False)
+        except OSError as error:
+            raise UsageError(f"cannot read {source}: {error.strerror}") from None
+        except Exception:  # Each of ONNX's formats has its own error.
+            raise UsageError(f"{source} is not an ONNX model, or is damaged") from None
+    if not (model.HasField("graph") and model.opset_import):
+        name = source if folder else "the ModelProto"
+        raise UsageError(f"{name} is not an ONNX model: it lacks a graph or an opset")
+    _inline_functions(model)
+    for tensor in _tensors(model.graph):
+        if prod(tensor.dims) > SMALL:
+            shell = {"name": tensor.name, "dims": tensor.dims, "data_type": tensor.data_type}
+            tensor.CopyFrom(onnx.TensorProto(**shell, data_location=onnx.TensorProto.EXTERNAL))
+        elif folder and external_data_helper.uses_external_data(tensor):
+            # Without it, any layer whose shape depends on it is listed as unchecked.
+            with suppress(OSError, ValueError, onnx.checker.ValidationError):
+                external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+                tensor.data_location = onnx.TensorProto.DEFAULT
+    return model
+
+
+def subgraphs(node: Any) -> Iterator[tuple[str, Any]]:
+    for attribute in node.attribute:
+        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            yield attribute.name, graph
+
+
+def graphs(graph: Any) -> Iterator[Any]:
+    """The graph and every one inside it."""
+    yield graph
+    for node in graph.node:
+        for _, inner in subgraphs(node):
+            yield from graphs(inner)
+
+
+def name_of(node: Any) -> str:
+    return str(node.name or next(iter(node.output), node.op_type))
+
+
+def _tensors(graph: Any) -> Iterator[Any]:
+    for each in graphs(graph):
+        yield from each.initializer
+        yield from (a.t for node in each.node for a in node.attribute if a.HasField("t"))
+
+
+def _inline_functions(model: Any) -> None:
+    """ONNX's own inliner forgets which call a node came from, and results are named after that."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def expand(nodes: Any, depth: int) -> Iterator[Any]:
+        if depth > MAX_CALL_DEPTH:
+            raise UsageError("the model's functions call themselves")
+        for node in nodes:
+            if function := functions.get((node.domain, node.op_type, node.overload)):
+                yield from expand(_body(function, node), depth + 1)
+            else:
+                for _, graph in subgraphs(node):
+                    inline(graph, depth)
+                yield deepcopy(node)
+
+    def inline(graph: Any, depth: int) -> None:
+        nodes = list(expand(graph.node, depth))
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+    if functions:
+        inline(model.graph, 0)
+        known = {opset.domain for opset in model.opset_import}
+        needed = {opset.domain: opset for f in functions.values() for opset in f.opset_import}
+        model.opset_import.extend(needed[domain] for domain in needed.keys() - known)
+        model.ClearField("functions")
+
+
+def _body(function: Any, call: Any) -> Any:
+    """A function's nodes, with the call's values and attributes in place of its parameters."""
+    scope = "/".join(call.output)  # Unlike a node's name, this is unique.
+    given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
+    names = dict.fromkeys(("", *function.input), "")
+    names |= dict(zip(function.input, call.input, strict=False))
+    names |= {k: name for k, name in zip(function.output, call.output, strict=False) if name}
+
+    def renamed(name: str) -> str:
+        return str(names.get(name, f"{scope}/{name}"))
+
+    body = onnx.GraphProto(node=function.node)
+    for node in body.node:
+        node.name = f"{name_of(call)}/{name_of(node)}"
+    for graph in list(graphs(body)):
+        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+            value.name = renamed(value.name)
+        for node in graph.node:
+            node.name = name_of(node)
+            node.input[:], node.output[:] = map(renamed, node.input), map(renamed, node.output)
+            for attribute in [a for a in node.attribute if a.ref_attr_name]:
+                if attribute.ref_attr_name in given:
+                    name = attribute.name
+                    attribute.CopyFrom(given[attribute.ref_attr_name])
+                    attribute.name = name
+                else:
+                    node.attribute.remove(attribute)
+    return body.node

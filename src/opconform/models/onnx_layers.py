@@ -1,0 +1,105 @@
+"""The layers of an ONNX model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from onnx import TensorProto, helper
+
+from opconform.case import Case, shape_text
+from opconform.errors import UsageError
+from opconform.models.layers import RELATED, Layer, cropped_to, express, prelu_layer
+from opconform.models.onnx_graph import load, name_of, subgraphs
+from opconform.models.onnx_shapes import Types, infer, set_sizes, shape_of, types_in
+from opconform.reference.call import Shape
+from opconform.syntax import make_case
+
+STANDARD = ("", "ai.onnx")
+OPS = {"Conv": "conv", "ConvTranspose": "conv_transpose", "PRelu": "prelu"}
+AUTO_PAD = {b"SAME_UPPER": "same", b"SAME_LOWER": "same_lower", b"VALID": "valid"}
+DTYPES = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.FLOAT16: "float16",
+    TensorProto.BFLOAT16: "bfloat16",
+    TensorProto.DOUBLE: "float64",
+}
+
+
+def onnx_layers(
+    source: Any, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> list[Layer]:
+    model = load(source)
+    wanted = set_sizes(model, dims, shapes)
+    model = infer(model, trust_declared=not wanted)
+    opset = max(
+        (entry.version for entry in model.opset_import if entry.domain in STANDARD), default=0
+    )
+    layers = []
+    for name, node, types in _nodes(model.graph, {}, ""):
+        operands = list(filter(None, node.input))
+        if node.domain not in STANDARD or node.op_type not in OPS:
+            operator = f"{node.domain}.{node.op_type}".lstrip(".")
+            layers.append(Layer(name, note=f"the spec does not cover {operator}"))
+        elif unsized := [tensor for tensor in operands if shape_of(types, tensor) is None]:
+            if wanted:
+                raise UsageError(
+                    f"the shapes of layer {name} depend on sizes that the model leaves open: "
+                    f"give {' '.join(wanted)}"
+                )
+            layers.append(Layer(name, note=f"the shape of {unsized[0]} cannot be inferred"))
+        else:
+            layers.append(_layer(name, node, operands, types, opset))
+    return layers
+
+
+def _nodes(graph: Any, outer: Types, path: str) -> Iterator[tuple[str, Any, Types]]:
+    types = types_in(graph, outer)
+    for node in graph.node:
+        if RELATED.search(node.op_type):
+            yield path + name_of(node), node, types
+        for branch, subgraph in subgraphs(node):
+            yield from _nodes(subgraph, types, f"{path}{name_of(node)}/{branch}/")
+
+
+def _layer(name: str, node: Any, operands: list[str], types: Types, opset: int) -> Layer:
+    if len(operands) not in (2, 2 + (node.op_type != "PRelu")):
+        return Layer(name, note=f"{node.op_type} cannot take {len(operands)} inputs")
+    elements = [types[tensor].tensor_type.elem_type for tensor in operands]
+    if others := set(elements) - DTYPES.keys():
+        return Layer(
+            name, note=f"the spec does not cover {TensorProto.DataType.Name(min(others))} tensors"
+        )
+    dtypes = dict(zip(("dtype", "w_dtype", "bias_dtype"), map(DTYPES.get, elements), strict=False))
+    x, w, *bias = (shape_of(types, tensor) or () for tensor in operands)
+    if node.op_type != "PRelu":
+        return express(
+            name, lambda: _convolution(node, x, w, bias=next(iter(bias), None), **dtypes)
+        )
+    if opset < 7 and len(w) == 1:  # Before broadcasting came, a vector ran along the channels.
+        w += (1,) * (len(x) - 2)
+    return prelu_layer(name, x, w, **dtypes)
+
+
+def _convolution(node: Any, x: Shape, w: Shape, **arguments: Any) -> Case:
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    if tuple(given.get("kernel_shape", w[2:])) != w[2:]:
+        raise UsageError(f"kernel_shape is {given['kernel_shape']}, but w is {shape_text(w)}")
+    arguments |= {
+        "stride": given.get("strides") or 1,
+        "dilation": given.get("dilations") or 1,
+        "groups": given.get("group", 1),
+        "output_pad": given.get("output_padding") or 0,
+    }
+    op, rank, auto_pad = OPS[node.op_type], len(x) - 2, given.get("auto_pad") or b"NOTSET"
+    if auto_pad != b"NOTSET" and auto_pad not in AUTO_PAD:
+        raise UsageError(f"ONNX has no auto_pad {auto_pad!r}")
+    pads = given.get("pads") or [0] * 2 * rank
+    if len(pads) != 2 * rank:
+        raise UsageError(f"pads has {len(pads)} values, but x has {rank} spatial axes")
+    if size := given.get("output_shape"):  # It overrides the padding.
+        uncropped = make_case(op, x, w, **arguments)
+        arguments |= cropped_to(tuple(size[-rank:]), uncropped, auto_pad != b"SAME_UPPER")
+    else:
+        arguments["pad"] = AUTO_PAD.get(auto_pad) or list(
+            zip(pads[:rank], pads[rank:], strict=True)
+        )
+    return make_case(op, x, w, **arguments)

@@ -1,0 +1,132 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from opconform import assert_conforms, reference
+from opconform.errors import UsageError
+
+DTYPES = ["float16", "bfloat16", "float32", "float64"]
+
+
+def draw(*shapes, dtype="float32"):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+
+
+def prelu(x, w):
+    return np.where(x >= 0, x, w[:, None] * x)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_prelu_passes_in_every_dtype_and_fails_two_steps_away(dtype):
+    x, w = draw((2, 3, 5), 3, dtype=dtype)
+    assert_conforms("prelu", prelu, x, w)
+    y = prelu(x, w).astype(float) * (1 + 2 * float(ml_dtypes.finfo(dtype).eps))
+    with pytest.raises(AssertionError, match="wrong_value"):
+        assert_conforms("prelu", y, x, w)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (lambda x, w, b: reference.conv(x, w[..., ::-1, ::-1], b, pad=1), "kernel is flipped"),
+        (lambda x, w, b: reference.conv(x, w, pad=1), "bias is not added"),
+        (lambda x, w, b: reference.conv(x, w, b), "y is 1x3x4x5, expected 1x3x6x7"),
+        (lambda x, w, b: reference.conv(x.astype("float16"), w, b, pad=1), "bits of precision"),
+        (lambda x, w, b: np.full((1, 3, 6, 7), np.nan), "actual nan"),
+    ],
+)
+def test_a_fault_is_diagnosed(fault, words):
+    with pytest.raises(AssertionError, match=words) as failure:
+        assert_conforms("conv", fault, *draw((1, 2, 6, 7), (3, 2, 3, 3), 3), pad=1)
+    assert "conv x=1x2x6x7 w=3x2x3x3 pad=1 bias=yes\n" in str(failure.value)
+
+
+def test_a_running_sum_of_equal_terms_passes():
+    """Its rounding errors all lean one way, which the bound for random data would reject."""
+    x, w = np.full((1, 50_000, 1), 0.1, "float32"), np.ones((1, 50_000, 1), "float32")
+    y = np.cumsum(x * w, dtype="float32")[-1].reshape(1, 1, 1)
+    assert abs(y.item() / 5000 - 1) > 3 * 50_000**0.5 * 2**-24
+    assert_conforms("conv", y, x, w)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("data", ["constant", "cancelling", "tiny", "huge", "nonfinite", "zero"])
+def test_a_correct_kernel_passes_on_awkward_data(dtype, data):
+    x, w = draw((2, 16, 9), (3, 16, 1), dtype="float64")
+    limits = ml_dtypes.finfo(dtype)
+    with np.errstate(all="ignore"):
+        x = {
+            "constant": np.full_like(x, 0.1),
+            "cancelling": x + 1000 * (-1) ** np.arange(16)[:, None],
+            "tiny": x * float(limits.smallest_normal),
+            "huge": x / 4 * float(limits.max),
+            "nonfinite": np.where(x > 2, np.inf, np.where(x < -2.2, np.nan, x)),
+            "zero": 0 * x,
+        }[data].astype(dtype)
+        w, wide = w.astype(dtype), np.promote_types(dtype, "float32")
+        y = sum(w[:, c].astype(wide) * x[:, None, c].astype(wide) for c in range(16)).astype(dtype)
+    assert_conforms("conv", y, x, w)
+
+
+def test_a_wider_weight_may_be_converted_or_used_as_it_is():
+    (x,), (w,) = draw((4, 3, 50)), draw(3, dtype="float64")
+    assert_conforms("prelu", prelu(x, w).astype("float32"), x, w)
+    assert_conforms("prelu", prelu(x, w.astype("float32")), x, w)
+
+
+def test_dtype_sets_the_precision():
+    x, w = draw((4, 3, 50), 3)
+    y = prelu(x.astype("bfloat16"), w.astype("bfloat16")).astype("float32")
+    assert_conforms("prelu", y, x, w, dtype="bfloat16")
+    with pytest.raises(AssertionError, match="precision"):
+        assert_conforms("prelu", y, x, w)
+
+
+def test_a_function_may_work_in_place_and_a_slope_may_be_a_number():
+    assert_conforms("prelu", lambda x, w: np.multiply(x, w, x, where=x < 0), *draw((2, 3)), 0.25)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_torch_tensors_and_their_gradients(dtype):
+    torch = pytest.importorskip("torch")
+    arrays = draw((2, 3, 4), 3, (2, 3, 4))
+    x, w, dy = (torch.tensor(a).to(getattr(torch, dtype)).requires_grad_() for a in arrays)
+    y = torch.prelu(x, w)
+    dx, dw = torch.autograd.grad(y, (x, w), dy)
+    assert_conforms("prelu", (y, dx, dw), x, w, dy=dy)
+    with pytest.raises(AssertionError, match=r"dw\["):
+        assert_conforms("prelu", (y, dx, -dw), x, w, dy=dy)
+
+
+@pytest.mark.parametrize("module", ["jax.numpy", "mlx.core"])
+def test_other_frameworks_bfloat16(module):
+    library = pytest.importorskip(module)
+    x, w = (library.array(a).astype(library.bfloat16) for a in draw((2, 3, 4), 3))
+    assert_conforms("prelu", library.where(x >= 0, x, w[:, None] * x), x, w)
+    with pytest.raises(AssertionError):
+        assert_conforms("prelu", x, x, w)
+
+
+X, W = draw((1, 2, 5), (3, 2, 2))
+
+
+@pytest.mark.parametrize(
+    ("call", "keywords", "words"),
+    [
+        (("convv", X, X, W), {}, "did you mean 'conv'"),
+        (("conv", X, X, W), {"strides": 2}, "did you mean 'stride'"),
+        (("conv", X, X, W), {"padding": 2}, "padding"),
+        (("conv", X, X, W), {"stride": 1.5}, "integer"),
+        (("conv", X, X, W[:, :1]), {}, "E5"),
+        (("conv", None, X, W), {}, "y is a NoneType"),
+        (("conv", X * 1j, X, W), {}, "real numbers"),
+        (("conv", X, X, W), {"dy": X}, "dy is 1x2x5, but y is 1x3x4"),
+        (("conv", X, X.astype(int), W.astype(int)), {}, "give dtype"),
+        (("prelu", X, X, 1.0), {"dy": X}, r"must be \(y, dx, dw\)"),
+        (("prelu", X, X, 1.0), {"stride": 1}, "takes no stride"),
+    ],
+)
+def test_misuse_is_not_mistaken_for_a_wrong_result(call, keywords, words):
+    with pytest.raises(UsageError, match=words):
+        assert_conforms(*call, **keywords)

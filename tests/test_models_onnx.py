@@ -1,0 +1,314 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opconform import check_model, load_results
+from opconform.errors import UsageError
+from opconform.inputs import expect, make_inputs
+from opconform.models import find_layers
+
+onnx = pytest.importorskip("onnx")
+helper, FLOAT = onnx.helper, onnx.TensorProto.FLOAT
+node = helper.make_node
+
+ADAPTER = """
+import numpy as np
+from opconform import Adapter, reference
+
+class Mine(Adapter):
+    def prelu(self, case, x, w):
+        if case.dtype == "float64":
+            raise TypeError("no float64")
+        return reference.prelu(x, w).astype(x.dtype)
+
+    def conv(self, case, x, w, bias=None):
+        y = reference.conv(x, w, bias, case.stride, case.pad, case.dilation, case.groups)
+        {fault}
+        return y.astype(x.dtype)
+"""
+
+
+def value(name, shape=None, kind=FLOAT):
+    return helper.make_tensor_value_info(name, kind, shape)
+
+
+def constant(name, values):
+    return node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(values)))
+
+
+def build(nodes, x, dtype="float32", opset=19, functions=(), **weights):
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    tensors = [onnx.numpy_helper.from_array(np.ones(s, dtype), k) for k, s in weights.items()]
+    ends = [value("x", x, kind)], [value(nodes[-1].output[0], None, kind)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("mine", 1)]
+    graph = helper.make_graph(nodes, "test", *ends, tensors)
+    return helper.make_model(graph, opset_imports=opsets, functions=functions, ir_version=10)
+
+
+def found(model, **sizes):
+    return {layer.name: str(layer.case or layer.note) for layer in find_layers(model, **sizes)}
+
+
+def small_net(x=(1, 2, 6, 6)):
+    nodes = [
+        node("Conv", ["x", "w"], ["a"], "first", pads=[1] * 4),
+        node("PRelu", ["a", "slope"], ["b"], "act"),
+        node("Conv", ["b", "w"], ["c"], "twin", pads=[1] * 4),
+        node("Conv", ["c", "w"], ["y"], "down", strides=[2, 2]),
+    ]
+    return build(nodes, x, w=(x[1], x[1], 3, 3), slope=(x[1], 1, 1))
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    def write(fault="pass"):
+        (path := tmp_path / "mine.py").write_text(ADAPTER.format(fault=fault))
+        return str(path)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("Conv", {"pads": [0, 1, 2, 3], "strides": [2, 1], "dilations": [1, 2]}),
+        ("Conv", {"auto_pad": "SAME_UPPER", "strides": [2, 1]}),
+        ("Conv", {"auto_pad": "SAME_LOWER", "strides": [2, 1]}),
+        ("Conv", {"auto_pad": "VALID"}),
+        ("ConvTranspose", {"pads": [0, 1, 2, 0], "strides": [2, 3], "output_padding": [1, 2]}),
+        ("ConvTranspose", {"auto_pad": "SAME_UPPER", "strides": [2, 1]}),
+        ("ConvTranspose", {"auto_pad": "SAME_LOWER", "strides": [2, 1]}),
+        ("ConvTranspose", {"output_shape": [12, 15], "strides": [2, 2]}),
+        ("ConvTranspose", {"output_shape": [12, 13], "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    ],
+)
+def test_a_case_computes_what_its_node_does(op, attributes):
+    runtime = pytest.importorskip("opconform.adapters.onnxruntime").ort
+    nodes = [node(op, ["x", "w", "bias"], ["y"], group=2, **attributes)]
+    model = build(nodes, (1, 4, 6, 7), w=(4, 2, 3, 2), bias=4)
+    (layer,) = find_layers(model)
+    inputs = make_inputs(layer.case)
+    for tensor in model.graph.initializer:
+        tensor.raw_data = inputs[tensor.name].astype("float32").tobytes()
+    session = runtime.InferenceSession(model.SerializeToString())
+    (y,) = session.run(None, {"x": inputs["x"].astype("float32")})
+    np.testing.assert_array_equal(y, expect(layer.case, inputs).values["y"])
+
+
+@pytest.mark.parametrize(
+    ("slope", "opset", "wanted"),
+    [
+        ((), 19, "prelu x=2x3x4x3 w=1"),
+        ((3, 1, 1), 19, "prelu x=2x3x4x3 w=3"),
+        ((1, 3, 1, 1), 19, "prelu x=2x3x4x3 w=3"),
+        ((3,), 19, "prelu x=2x3x3x4 w=3 layout=channels_last"),
+        ((3,), 6, "prelu x=2x3x4x3 w=3"),
+        ((3, 4, 3), 19, "prelu x=2x36 w=36"),
+        ((4,), 19, "a slope of 4 does not broadcast to x, which is 2x3x4x3"),
+    ],
+)
+def test_slopes_broadcast_from_the_last_axis(slope, opset, wanted):
+    model = build([node("PRelu", ["x", "s"], ["y"])], (2, 3, 4, 3), opset=opset, s=slope)
+    (layer,) = find_layers(model)
+    assert str(layer.case or layer.note) == wanted
+    assert ("regrouped" in layer.label) == (layer.case is not None and layer.case.x != (2, 3, 4, 3))
+
+
+def test_open_sizes_are_named_and_can_be_set():
+    model = small_net(("batch", 2, "side", "side"))
+    before = model.SerializeToString()
+    with pytest.raises(UsageError, match=r"first .* give --dim side=N$"):
+        find_layers(model, dims={"batch": 3})
+    with pytest.raises(UsageError, match="did you mean 'batch'"):
+        find_layers(model, dims={"bacth": 3})
+    with pytest.raises(UsageError, match="cannot be 3x2x5x6"):
+        find_layers(model, shapes={"x": (3, 2, 5, 6)})
+    assert found(model, dims={"batch": 3, "side": 5})["act"] == "prelu x=3x2x5x5 w=2"
+    assert model.SerializeToString() == before
+
+
+@pytest.mark.parametrize("unnamed", [None, -1])
+def test_an_unnamed_size_needs_a_shape(unnamed):
+    model = small_net((unnamed, 2, 6, 6))
+    with pytest.raises(UsageError, match=r"--shape x=\?x2x6x6"):
+        find_layers(model)
+    assert found(model, shapes={"x": (4, 2, 6, 6)})["act"] == "prelu x=4x2x6x6 w=2"
+
+
+def test_shapes_left_from_another_batch_size_are_not_believed():
+    model = onnx.shape_inference.infer_shapes(small_net())
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    assert found(model, dims={"batch": 5})["act"] == "prelu x=5x2x6x6 w=2"
+
+
+def test_shapes_that_the_model_computes():
+    nodes = [
+        node("Shape", ["x"], ["shape"]),
+        constant("factors", [1, 1, 2, 3]),
+        node("Div", ["shape", "factors"], ["sizes"]),
+        node("Resize", ["x", "", "", "sizes"], ["small"]),
+        node("PRelu", ["small", "s"], ["y"]),
+    ]
+    model = build(nodes, (1, 2, "side", "side"), s=1)
+    assert found(model, dims={"side": 12}) == {"y": "prelu x=1x2x6x4 w=1"}
+
+
+def test_subgraphs_and_functions():
+    conv = node("Conv", ["a", "k", "b"], ["c"], "conv")
+    conv.attribute.append(helper.make_attribute_ref("strides", onnx.AttributeProto.INTS))
+    conv.attribute[0].ref_attr_name = "step"
+    opsets, default = [helper.make_opsetid("", 19)], [helper.make_attribute("step", [3])]
+    body = [conv, node("Relu", ["c"], ["out"])]
+    block = helper.make_function(
+        "mine", "Block", ["a", "k", "b"], ["out"], body, opsets, [], default
+    )
+    call = node("Block", ["h", "w"], ["t"], "inner", domain="mine")
+    branches = {
+        "then_branch": helper.make_graph([call], "a", [], [value("t")]),
+        "else_branch": helper.make_graph([node("PRelu", ["h", "s"], ["e"])], "b", [], [value("e")]),
+    }
+    nodes = [
+        node("Block", ["x", "w", "bias"], ["h"], "outer", domain="mine", step=[2]),
+        constant("yes", True),
+        node("If", ["yes"], ["y"], "gate", **branches),
+    ]
+    assert found(build(nodes, (1, 2, 11), functions=[block], w=(2, 2, 3), bias=2, s=1)) == {
+        "outer/conv": "conv x=1x2x11 w=2x2x3 stride=2 bias=yes",
+        "gate/then_branch/inner/conv": "conv x=1x2x5 w=2x2x3 stride=3",
+        "gate/else_branch/e": "prelu x=1x2x5 w=1",
+    }
+
+
+def test_external_data_is_read_only_for_shapes(tmp_path):
+    nodes = [node("Reshape", ["x", "to"], ["r"]), node("Conv", ["r", "w"], ["y"])]
+    model = build(nodes, (1, 400), w=(30, 4, 3))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, 4, -1]), "to"))
+    path = tmp_path / "model.onnx"
+    onnx.save(
+        model, path, save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0
+    )
+    (tmp_path / "w").unlink()
+    assert found(path) == {"y": "conv x=1x4x100 w=30x4x3"}
+    (tmp_path / "to").unlink()
+    assert found(path) == {"y": "the shape of r cannot be inferred"}
+
+
+def test_every_layer_that_cannot_be_expressed_says_why():
+    nodes = [
+        node("FusedConv", ["x", "w"], ["fused"], domain="mine"),
+        node("Conv", ["fused", "w"], ["blind"]),
+        node("Mystery", ["x"], ["declared"], domain="mine"),
+        node("Conv", ["declared", "w"], ["fine"]),
+        node("Conv", ["x", "w"], ["invalid"], group=2),
+        node("Conv", ["x", "w"], ["huge"], pads=[10**9, 0]),
+        node("Cast", ["x"], ["whole"], to=onnx.TensorProto.INT32),
+        node("PRelu", ["whole", "whole"], ["integer"]),
+    ]
+    model = build(nodes, (1, 2, 5), w=(2, 2, 3))
+    model.graph.value_info.append(value("declared", (1, 2, 8)))
+    layers = found(model)
+    assert layers.pop("fine") == "conv x=1x2x8 w=2x2x3"
+    words = {
+        "fused": "mine.FusedConv",
+        "blind": "inferred",
+        "invalid": "E5",
+        "huge": "too large",
+        "integer": "INT32",
+    }
+    assert layers.keys() == words.keys()
+    assert all(words[name] in layers[name] for name in words), layers
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("resnet50", 53), ("shufflenet", 49), ("densenet121", 121)]
+)
+def test_real_networks(name, count):
+    path = Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx"
+    if not path.exists():
+        pytest.skip("this ONNX release does not ship its test models")
+    layers = find_layers(path)
+    assert len(layers) == count
+    assert all(layer.case for layer in layers)
+    assert layers[0].case.x == (1, 3, 224, 224)
+
+
+def test_a_sound_backend_passes_each_distinct_layer_twice(adapter):
+    checked = check_model(small_net(), backends=adapter())
+    assert checked, checked
+    labels = sorted(row["label"] for _, row in checked.results)
+    assert labels == sorted(["first, twin", "act", "down"] * 2)
+
+
+def test_only_real_data_shows_lost_precision(adapter):
+    checked = check_model(small_net(), backends=adapter("y = y.astype('float16')"))
+    assert not checked
+    assert {row["case"].split()[-1] for _, row in checked.failures} == {"data=real"}
+    assert "first, twin" in str(checked)
+
+
+@pytest.mark.parametrize(("dtype", "status"), [("bfloat16", "pass"), ("float64", "refused_valid")])
+def test_a_layer_is_judged_on_being_computed(adapter, dtype, status):
+    model = build([node("PRelu", ["x", "s"], ["y"])], (2, 3), dtype, s=3)
+    checked = check_model(model, backends=adapter())
+    assert {row["status"] for _, row in checked.results} == {status}
+    assert bool(checked) == (status == "pass")
+
+
+def test_unsupported_layers_and_absent_backends_are_not_a_pass(adapter):
+    model = small_net()
+    model.graph.node[-1].op_type = "ConvTranspose"
+    checked = check_model(model, backends=adapter())
+    assert not checked
+    assert "unsupported on mine: down" in str(checked)
+    assert not check_model(small_net(), backends=adapter(), devices="cuda")
+
+
+def test_the_command_names_failing_and_unchecked_layers(cli, tmp_path, adapter):
+    model = small_net()
+    model.graph.node.append(node("ConvInteger", ["y", "w"], ["z"], "quantised"))
+    onnx.save(model, tmp_path / "m.onnx")
+    faulty = adapter("y = y[..., ::-1] if case.stride[0] > 1 else y")
+    done = cli(
+        "model", "m.onnx", "--backend", faulty, "--shrink-seconds", 0, "--out", "r", status=1
+    )
+    assert "down: wrong_value" in done.stdout
+    assert "quantised: the spec does not cover ConvInteger" in done.stdout
+    table = load_results(tmp_path / "r")
+    assert set(table[table.status != "pass"].label) == {"down"}
+    (stored,) = (tmp_path / "r").glob("*.jsonl")
+    assert list(json.loads(stored.read_text().splitlines()[0])["run"]["unchecked"]) == ["quantised"]
+
+
+@pytest.mark.parametrize(
+    ("op", "words"), [("Add", "nothing to check"), ("ConvInteger", "y: the spec")]
+)
+def test_nothing_to_check_is_not_success(cli, tmp_path, adapter, op, words):
+    onnx.save(build([node(op, ["x", "x"], ["y"])], (1, 1, 3)), tmp_path / "m.onnx")
+    assert words in cli("model", "m.onnx", "--backend", adapter(), status=2).output
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(None, "cannot read"), (b"", "lacks a graph"), (b"PK\x03\x04", "not an ONNX")],
+)
+def test_a_bad_file(tmp_path, content, words):
+    if content is not None:
+        (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(UsageError, match=words):
+        find_layers(tmp_path / "m.onnx")
+
+
+def test_a_bad_option(cli):
+    assert "like batch=1" in cli("model", "m.onnx", "--dim", "batch", status=2).output
+
+
+def test_the_documented_command(cli, tmp_path):
+    pytest.importorskip("torch")
+    onnx.save(small_net(("batch", 3, 16, 16)), tmp_path / "model.onnx")
+    page = (Path(__file__).parents[1] / "docs/your-models.md").read_text(encoding="utf-8")
+    (command,) = re.findall(r"```sh\nopconform (.*?)```", page, re.DOTALL)
+    assert "4 found, 3 distinct, 0 not checked" in cli(*shlex.split(command), status=0).stdout
