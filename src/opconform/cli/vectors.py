@@ -1,0 +1,81 @@
+"""`export` and `verify`."""
+
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from opconform.cli import options, terminal
+from opconform.deviations import USER_FILE, read_deviations
+from opconform.engine.session import exit_status
+from opconform.errors import UsageError
+from opconform.results import Header
+from opconform.selection import select
+from opconform.vectors import exporting, verifying
+from opconform.vectors.manifest import MANIFEST, OUTPUTS
+
+VECTORS = Path("opconform-vectors")
+
+
+def export(
+    profile: options.Profile = None,
+    cases: options.CaseFiles = None,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")] = VECTORS,
+    onnx: Annotated[
+        bool | None,
+        Option(
+            "--onnx/--no-onnx", help="ONNX's test-data layout too. Default: if ONNX is installed."
+        ),
+    ] = None,
+) -> None:
+    """Write inputs, expected outputs and bounds as files, for implementations outside Python."""
+    installed = bool(find_spec("onnx"))
+    if onnx and not installed:
+        raise UsageError("--onnx needs ONNX: try pip install onnx")
+    name, lines = select(profile, cases or ())
+    from rich.progress import track
+
+    shown = track(
+        lines,
+        "Exporting",
+        console=terminal.console,
+        transient=True,
+        disable=not terminal.console.is_terminal,
+    )
+    entries = exporting.export(shown, out, name, installed and onnx is not False)["cases"]
+    models = sum("onnx" in entry for entry in entries)
+    terminal.console.print(f"Cases: {len(entries):,}, in {out / MANIFEST}")
+    terminal.console.print(
+        f"ONNX models: {models:,}"
+        if installed
+        else "ONNX models: none, since ONNX is not installed"
+    )
+    terminal.console.print(
+        f"Write your outputs to {out / OUTPUTS}, then run: opconform verify {shlex.quote(str(out))}"
+    )
+
+
+def verify(
+    vectors: Annotated[Path, Argument(metavar="DIR", help="What export wrote.")] = VECTORS,
+    outputs: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="What the implementation wrote. Default: DIR/outputs."),
+    ] = None,
+    name: Annotated[str, Option(help="The implementation's name in the report.")] = "external",
+    version: Annotated[str, Option(help="Its version.")] = "",
+    device: Annotated[str, Option(help="The kind of device that it ran on.")] = "cpu",
+    out: options.Out = options.RESULTS,
+    deviations: options.DeviationFiles = None,
+    no_known: options.NoKnown = False,
+) -> None:
+    """Judge the outputs written for an export, and write the results and a report."""
+    header = Header(backend=name, device=device.lower(), version=version, settings={})
+    files = [] if no_known else [*(deviations or ()), *filter(Path.is_file, [USER_FILE])]
+    known = [d for d in read_deviations(files) if d.applies_to(header)]
+    with terminal.progress() as watch:
+        run = verifying.verify(vectors, outputs or vectors / OUTPUTS, header, known, out, watch)
+    terminal.show_runs([run])
+    terminal.write_report(out)
+    raise Exit(exit_status([run]))

@@ -1,0 +1,120 @@
+"""Writing cases out, with their inputs, expected outputs and bounds."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import opconform
+from opconform.case import Case
+from opconform.errors import UsageError
+from opconform.inputs import carrier, expect, make_inputs, tensors_of
+from opconform.reference import clauses
+from opconform.syntax import parse_case
+from opconform.vectors.manifest import (
+    FORMAT,
+    OUTPUTS,
+    Answer,
+    Entry,
+    Input,
+    Manifest,
+    Output,
+    digest,
+    write_manifest,
+)
+
+
+def export(lines: Iterable[str], folder: Path, profile: str, onnx: bool) -> Manifest:
+    """Only into a new or empty folder. The manifest comes last, so half an export has none."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(
+            f"{folder} already holds something, and was left alone: give a new or empty folder"
+        )
+    (folder / OUTPUTS).mkdir(parents=True)
+    with np.errstate(all="ignore"):
+        entries = [_export_case(parse_case(line), folder, onnx) for line in lines]
+    manifest = Manifest(
+        format=FORMAT, opconform=opconform.__version__, profile=profile, cases=entries
+    )
+    write_manifest(folder, manifest)
+    return manifest
+
+
+def _export_case(case: Case, folder: Path, onnx: bool) -> Entry:
+    values, tensors = make_inputs(case), tensors_of(case)
+    stored = {name: carrier(values[name], dtype) for name, (_, dtype) in tensors.items()}
+    # Outputs are filed under the id, so one computed from other inputs cannot pass for this one's.
+    id = f"{case.op}-{digest(case.line, stored.values())[:12]}"
+    files: dict[str, NDArray[Any]] = {}
+
+    def keep(name: str, array: NDArray[Any]) -> str:
+        files[file := f"cases/{id}/{name}.npy"] = np.array(array, order="C")
+        return file
+
+    inputs = {
+        name: Input(
+            file=keep(name, stored[name]),
+            shape=list(shape),
+            dtype=dtype,
+            layout=case.layouts[name],
+            type=getattr(case, f"{name}_type", "tensor"),
+        )
+        for name, (shape, dtype) in tensors.items()
+    }
+    outputs = {}
+    expected = expect(case, values) if case.computable else None
+    for name, (shape, dtype) in expected.outputs.items() if expected else ():
+        answers = [
+            Answer(value=keep(f"{name}.value{n}", value), bound=keep(f"{name}.bound{n}", bound))
+            for n, (value, bound) in enumerate(expected.answers(name))
+        ]
+        outputs[name] = Output(shape=list(shape), dtype=dtype, answers=answers)
+
+    (folder / "cases" / id).mkdir(parents=True)
+    for file, array in files.items():
+        np.save(folder / file, array)
+    entry = Entry(
+        id=id,
+        case=case.line,
+        op=case.op,
+        arguments=_arguments(case),
+        expect=_demand(case),
+        clauses=[clause.id for clause in case.clauses],
+        inputs=inputs,
+        outputs=outputs,
+        sha256=digest(case.line, map(files.__getitem__, sorted(files))),
+    )
+    if (
+        onnx
+        and expected
+        and entry["expect"] == "values"
+        and not case.grad
+        and case.w_dtype == case.dtype
+    ):
+        from opconform.vectors.onnx_layout import write_test
+
+        entry["onnx"] = f"onnx/{id}"
+        write_test(folder / entry["onnx"], case, values, expected.values["y"])
+    return entry
+
+
+def _demand(case: Case) -> Literal["values", "refusal", "either"]:
+    if case.violation:
+        return "either" if case.violation is clauses.NO_OUTPUT else "refusal"
+    return "either" if case.operator.optional(case) else "values"
+
+
+def _arguments(case: Case) -> dict[str, Any]:
+    if case.op == "prelu":
+        return {}
+    return {
+        "stride": case.stride,
+        "pad": case.padding,
+        "pad_name": case.pad if isinstance(case.pad, str) else None,
+        "pad_mode": case.pad_mode,
+        "output_pad": case.output_pad,
+        "dilation": case.dilation,
+        "groups": case.groups,
+    }
