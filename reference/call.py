@@ -98,9 +98,10 @@ class Call:
             return ((0, 0),) * self.rank
         padding = []
         for n, k, s, extra in zip(self.size, self.span, self.stride, self.output_pad, strict=True):
+            s = max(s, 1)
             # A transposed total is negative when the stride exceeds the kernel: the output then
             # runs on past the last window.
-            total = k + extra - s if self.transposed else max(k - 1 - (n - 1) % max(s, 1), 0)
+            total = k + extra - s if self.transposed else max(k - 1 - (n - 1) % s, 0)
             before = (max(total, 0) + (self.pad == "same_lower")) // 2
             padding.append((before, total - before))
         return tuple(padding)

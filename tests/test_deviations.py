@@ -30,6 +30,11 @@ def entries(folder, *tables):
         ({"output": "dw"}, {"output": "dw"}, "a"),
         ({"output": "dw"}, {"output": "y dw"}, None),
         ({"diagnosis": "precision"}, {}, None),
+        (
+            {"diagnosis": "precision"},
+            {"output": "y dw", "diagnosis": "precision", "diagnoses": {"y": "precision", "dw": ""}},
+            None,
+        ),
         ({"message": "not supported"}, {"message": "out of memory"}, None),
     ],
 )

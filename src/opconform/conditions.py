@@ -22,7 +22,7 @@ _SYNTAX = (
     *(ast.Expression, ast.BoolOp, ast.boolop, ast.Compare, ast.cmpop, ast.UnaryOp, ast.unaryop),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.Constant, ast.Tuple),
     *(ast.List, ast.Subscript, ast.Slice, ast.Name, ast.expr_context, ast.Call),
-    *(ast.GeneratorExp, ast.comprehension),
+    *(ast.GeneratorExp, ast.comprehension, ast.IfExp),
 )
 
 

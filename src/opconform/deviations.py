@@ -63,20 +63,25 @@ class Deviation:
     def covers(self, case: Case) -> bool:
         return condition(self.when)(case)
 
-    def explains(self, case: Case, row: Row) -> bool:
+    def explains(self, case: Case, row: Row, output: str) -> bool:
         return (
             row["status"] in self.status
-            and all(_allows(self.output, name) for name in row.get("output", "").split())
-            and _allows(self.diagnosis, row.get("diagnosis"))
+            and (not output or _allows(self.output, output))
+            and _allows(self.diagnosis, row.get("diagnoses", {}).get(output, row.get("diagnosis")))
             and _allows(self.error, row.get("error"))
             and any(part in row.get("message", "") for part in self.message or [""])
             and self.covers(case)
         )
 
 
-def mark_known(case: Case, row: Row, deviations: Iterable[Deviation]) -> Row:
-    if match := next((entry for entry in deviations if entry.explains(case, row)), None):
-        row["known"] = match.id
+def mark_known(case: Case, row: Row, deviations: Sequence[Deviation]) -> Row:
+    """Every wrong output needs an entry. The row is filed under that of the first."""
+    matches = [
+        next((entry.id for entry in deviations if entry.explains(case, row, output)), "")
+        for output in row.get("output", "").split() or [""]
+    ]
+    if all(matches):
+        row["known"] = matches[0]
     return row
 
 

@@ -18,6 +18,7 @@ from opconform.reference.formats import FORMATS, Format
 
 #: About how many terms of each sum `sparse` data leaves non-zero.
 SPARSE_TERMS = 4
+SPARED = 3
 
 
 def tensors_of(case: Case) -> dict[str, tuple[Shape, str]]:
@@ -125,7 +126,7 @@ class _Source:
         longest = max(self.depth.values())
         largest = next((n for n in (7, 3) if longest * n * n <= room), 2)
         values = self._integers(name, count, largest)
-        if self.case.operator.kinked and name != "dy" and count > 1:
+        if self.case.operator.kinked and name != "dy":
             self._thin(f"{name} kink", values, 7 / 8)
         if name in self.depth and self.depth[name] * largest**2 > room:
             density = room / 2 / (self.depth[name] * ((largest + 1) / 2) ** 2)
@@ -169,8 +170,10 @@ class _Source:
         return choices[draws]
 
     def _thin(self, name: str, values: Array, density: float) -> None:
-        if density < 1:
-            values[self._words(f"{name} keep", values.size, "<u4") >= density * 2**32] = 0
+        """Zero all but about this share of the values, and always spare the luckiest few."""
+        if density < 1 and values.size > SPARED:
+            lots = self._words(f"{name} keep", values.size, "<u4")
+            values[lots > max(density * 2**32, np.partition(lots, SPARED - 1)[SPARED - 1])] = 0
 
     def _words(self, label: str, count: int, dtype: str) -> NDArray[Any]:
         stream = shake_128(f"{self.case.line}/{label}".encode())

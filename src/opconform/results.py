@@ -56,6 +56,7 @@ class Row(TypedDict, total=False):
     output: str  # the outputs at fault, separated by spaces
     diagnosis: str  # the id of an explanation that reproduces a wrong result
     explanation: str  # that explanation, or else where the errors lie
+    diagnoses: dict[str, str]  # the id for each output, if several are wrong
     evidence: Evidence
     padding: list[list[int]]  # resolved, on a failing convolution
     known: str  # the id of the matching deviation
@@ -97,7 +98,7 @@ class Header(TypedDict, total=False):
     planned: int
     unchecked: dict[str, str]  # a model's layers that no case expresses, with the reasons
     clauses: dict[str, dict[str, str]]  # id -> title, text, source
-    deviations: dict[str, dict[str, str]]  # id -> kind, reason, link
+    deviations: dict[str, dict[str, str]]  # id -> kind, reason, link, perhaps intermittent
 
 
 class End(TypedDict, total=False):

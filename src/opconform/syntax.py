@@ -59,7 +59,7 @@ def make_case(op: str, x: Shape, w: Shape, **arguments: Any) -> Case:
         arguments["bias"] = (Case(op, x, w, groups=groups).out_channels,) if bias else None
     try:
         case = describe(Case, op, x, w, **arguments)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
     _check_size(case)
     return (

@@ -39,7 +39,9 @@ def context(deviations: Sequence[Deviation]) -> Any:
             id: {"title": c.title, "text": c.text, "source": c.source} for id, c in CLAUSES.items()
         },
         "deviations": {
-            d.id: {"kind": d.kind, "reason": d.reason, "link": d.link} for d in deviations
+            d.id: {"kind": d.kind, "reason": d.reason, "link": d.link}
+            | ({"intermittent": "yes"} if d.intermittent else {})
+            for d in deviations
         },
     }
 

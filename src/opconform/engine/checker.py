@@ -51,10 +51,7 @@ class Checker:
     def call(self, case: Case, inputs: Arrays) -> Outcome:
         adapter = self.adapter
         adapter.prepare(case)
-        tensors = {
-            name: self._tensor(case, name, inputs[name], dtype)
-            for name, (_, dtype) in tensors_of(case).items()
-        }
+        tensors = {name: make_tensor(adapter, case, name, array) for name, array in inputs.items()}
         operands = [tensors[name] for name in case.operands]
         step = self._step(case)
         try:
@@ -86,21 +83,24 @@ class Checker:
             return False
         return True
 
-    def _tensor(self, case: Case, name: str, values: Array, dtype: str) -> Any:
-        if getattr(case, f"{name}_type", "tensor") == "list":
-            return values.tolist()
-        if (layout := layout_of(case, name, self.adapter.strided)) == "contiguous":
-            return self.adapter.tensor(carrier(values, dtype), dtype)
-        storage, strides, offset = lay_out(values, layout)
-        tensor = self.adapter.tensor(carrier(storage, dtype), dtype)
-        return self.adapter.view(tensor, values.shape, strides, offset)
-
     def _step(self, case: Case) -> Function:
         key = call_of(case.line)
         if key not in self._compiled:
             build = self.adapter.differentiate if case.grad else self.adapter.compile
             self._compiled = {key: build(case, partial(getattr(self.adapter, case.op), case))}
         return self._compiled[key]
+
+
+def make_tensor(adapter: Adapter, case: Case, name: str, values: Array) -> Any:
+    if getattr(case, f"{name}_type", "tensor") == "list":
+        return values.tolist()
+    _, dtype = tensors_of(case)[name]
+    if (layout := layout_of(case, name, adapter.strided)) == "contiguous":
+        return adapter.tensor(carrier(values, dtype), dtype)
+    storage, strides, offset = lay_out(values, layout)
+    return adapter.view(
+        adapter.tensor(carrier(storage, dtype), dtype), values.shape, strides, offset
+    )
 
 
 def unsupported(adapter: Adapter, case: Case) -> str | None:

@@ -20,6 +20,8 @@ BATCH = 48
 GROWTH_LIMIT = 1 << 30
 #: A large case gets a second more for this many multiplications.
 WORK_PER_SECOND = 2e7
+#: There is no need to wait long where a hang is a known deviation.
+KNOWN_HANG_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,10 @@ class Pool:
     def _limit(self, worker: Worker, policy: Policy) -> float:
         if not worker.ready:
             return START_LIMIT
-        work = parse_case(worker.tasks[0].line).work
-        return (policy.time_limit or self.time_limit) + work / WORK_PER_SECOND
+        case, limit = parse_case(worker.tasks[0].line), policy.time_limit or self.time_limit
+        if any("timeout" in entry.status and entry.covers(case) for entry in self.deviations):
+            limit = min(limit, KNOWN_HANG_SECONDS)
+        return limit + case.work / WORK_PER_SECOND
 
     def _bury(self, worker: Worker, status: str, message: str, policy: Policy) -> Iterator[Row]:
         """A worker answers in order, so it was running the first unanswered case."""

@@ -3,7 +3,7 @@
 from opconform.case import Case, shape_text
 from opconform.inputs import expect
 from opconform.judge.comparison import Comparison
-from opconform.judge.diagnosis import Rerun, diagnose, find_mistake
+from opconform.judge.diagnosis import Diagnosis, Rerun
 from opconform.judge.outcome import Outcome, Raised, Returned
 from opconform.reference import clauses
 from opconform.reference.bounds import Expectation, effective_bits
@@ -80,7 +80,7 @@ def judge_values(
         if (actual := returned.arrays[name].shape) != shape:
             message = f"{name} is {shape_text(actual)}, expected {shape_text(shape)}"
             row = _failure(case, "wrong_shape", message, [name])
-            if mistake := find_mistake(case, expected, returned.arrays, [name], rerun):
+            if mistake := Diagnosis(case, expected, returned.arrays, rerun).mistake(name):
                 row["diagnosis"], row["explanation"] = mistake.id, mistake.text
             return row
     for name, (_, dtype) in expected.outputs.items():
@@ -112,7 +112,11 @@ def _wrong_value(case: Case, comparison: Comparison, rerun: Rerun | None) -> Row
     first = next(iter(comparison.wrong))
     row = _failure(case, "wrong_value", comparison.describe(first), list(comparison.wrong))
     row["evidence"] = comparison.evidence(first)
-    diagnosis, row["explanation"] = diagnose(case, comparison, rerun)
+    explain = Diagnosis(case, comparison.expected, comparison.actual, rerun).explain
+    explanations = {name: explain(name, wrong) for name, wrong in comparison.wrong.items()}
+    diagnosis, row["explanation"] = explanations[first]
+    if len(explanations) > 1:
+        row["diagnoses"] = {name: id for name, (id, _) in explanations.items()}
     if diagnosis:
         row["diagnosis"] = diagnosis
     if diagnosis == "precision":

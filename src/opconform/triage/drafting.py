@@ -60,7 +60,7 @@ def _entry(run: Run, finding: Finding, rows: list[Row]) -> dict[str, Any]:
     if outputs := {name for row in rows for name in row.get("output", "").split()}:
         entry["output"] = sorted(outputs)
     for key in ("diagnosis", "error"):
-        if all(key in row for row in rows):
+        if all(key in row and len(set(row.get("diagnoses", {}).values())) < 2 for row in rows):
             entry[key] = sorted({str(row.get(key)) for row in rows})
     if any("intermittent" in row for row in rows):
         entry["intermittent"] = True

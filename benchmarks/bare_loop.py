@@ -1,0 +1,38 @@
+"""A case file's framework calls in one plain loop, with nothing generated and nothing checked.
+
+python benchmarks/bare_loop.py BACKEND FILE [--recompile]
+"""
+
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
+import numpy as np
+
+from opconform.case import call_of
+from opconform.engine import registry
+from opconform.engine.checker import make_tensor, unsupported
+from opconform.inputs import tensors_of
+from opconform.syntax import parse_case
+
+if __name__ == "__main__":
+    adapter, compiled_for = registry.load(sys.argv[1])("cpu"), ""
+    for case in map(parse_case, Path(sys.argv[2]).read_text().splitlines()):
+        if unsupported(adapter, case):
+            continue
+        adapter.prepare(case)
+        tensors = [
+            make_tensor(adapter, case, name, np.ones(shape))
+            for name, (shape, _) in tensors_of(case).items()
+        ]
+        if "--recompile" in sys.argv or call_of(case.line) != compiled_for:
+            build = adapter.differentiate if case.grad else adapter.compile
+            step, compiled_for = (
+                build(case, partial(getattr(adapter, case.op), case)),
+                call_of(case.line),
+            )
+        with suppress(Exception):
+            for result in step(tensors[-1], *tensors[:-1]) if case.grad else [step(*tensors)]:
+                adapter.array(result)
