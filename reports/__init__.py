@@ -5,7 +5,7 @@ from pathlib import Path
 from opconform.reports.causes import find_causes
 from opconform.reports.conventions import survey
 from opconform.reports.document import write_page
-from opconform.reports.merge import Merged, merge_runs
+from opconform.reports.merge import Merged, collector_paused, merge_runs
 from opconform.reports.payload import pack
 from opconform.reports.spreadsheet import write_csv
 from opconform.reports.summary import write_summary
@@ -16,6 +16,7 @@ def write_reports(sources: list[Path], out: Path) -> Path:
     return write_merged(merge_runs(sources), out)[0]
 
 
+@collector_paused()
 def write_merged(merged: Merged, out: Path) -> list[Path]:
     """The paths of the page, the CSV and the Markdown summary."""
     causes = find_causes(merged.columns)

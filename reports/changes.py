@@ -25,10 +25,12 @@ SECTIONS = {
     "Failures in new coverage": "known",
 }
 _, FIXES, CONVENTIONS, LOST, DRIFT, CHANGED, NEWLY_COVERED = SECTIONS
-JUDGED = ("pass", *FAILURES)
+#: Worst first.
+JUDGED = (*FAILURES, "pass")
 #: A case has drifted if its effective bits moved by this many.
 DRIFT_BITS = 1.0
-_FIELDS = ["case", "status", "known", "message", "error", "convention", "bits", "intermittent"]
+_COMPARED = ("status", "output", "diagnosis", "error", "convention")
+_FIELDS = ["case", *_COMPARED, "known", "message", "bits", "intermittent"]
 
 
 class Change(NamedTuple):
@@ -38,7 +40,7 @@ class Change(NamedTuple):
 
 
 def join(old: Column, new: Column) -> pd.DataFrame:
-    """Both results for every case that either has. A missing one has the status ""."""
+    """Both results for every case that either has. A missing result has an empty status."""
     both = old.table[_FIELDS].merge(new.table[_FIELDS], "outer", "case", suffixes=("_old", "_new"))
     return both.assign(
         **{side: both[side].where(both[side].notna(), "") for side in ("status_old", "status_new")}
@@ -46,13 +48,12 @@ def join(old: Column, new: Column) -> pd.DataFrame:
 
 
 def changes(old: Column, new: Column, both: pd.DataFrame) -> list[Change]:
-    old_titles, new_titles = _finding_titles(old), _finding_titles(new)
+    classifier = _Classifier(old, new)
     groups: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
-    differs = (both[f"{f}_old"] != both[f"{f}_new"] for f in ("status", "error", "convention"))
-    row: Any
+    differs = [both[f"{field}_old"] != both[f"{field}_new"] for field in _COMPARED]
     for row in both[pd.concat(differs, axis=1).any(axis=1)].itertuples(index=False):
-        for section, title, remark in _classify(row, old_titles, new_titles):
-            groups[section, title].append((row.case, remark))
+        for section, title, remark in classifier.classify(row):
+            groups[section, title].append((str(row.case), remark))
     found = [_change(section, title, cases) for (section, title), cases in groups.items()]
     return sorted([*found, *_drift(both)], key=lambda change: -len(change.cases))
 
@@ -61,29 +62,49 @@ def _change(section: str, title: str, cases: Iterable[tuple[str, str]]) -> Chang
     return Change(section, title, sorted(cases, key=lambda case: len(case[0])))
 
 
+class _Classifier:
+    def __init__(self, old: Column, new: Column) -> None:
+        self.old_titles, self.new_titles = _finding_titles(old), _finding_titles(new)
+        #: Faults known to come and go on both sides say nothing about a change between them.
+        self.erratic = {
+            id
+            for id, deviation in new.header["deviations"].items()
+            if deviation.get("intermittent") and id in old.header["deviations"]
+        }
+
+    def classify(self, row: Any) -> Iterator[tuple[str, str, str]]:
+        """The section, the title of the group, and a remark on this case."""
+        old, new = row.status_old, row.status_new
+        step = " → ".join(STATUS_WORDS.get(status, "Not run") for status in (old, new))
+        alike = (row.output_old, row.diagnosis_old) == (row.output_new, row.diagnosis_new)
+        if old in JUDGED and new not in JUDGED:
+            why = f": {row.message_new}" if new == "unsupported" else ""
+            yield LOST, step + why, row.message_new if new == ADAPTER_ERROR else ""
+        elif old == new and alike:
+            yield from ((CONVENTIONS, title, "") for title in _conventions(row))
+        elif new in FAILURES:
+            section = CHANGED if old in JUDGED else NEWLY_COVERED
+            if _worse(row) and row.known_new not in self.erratic:
+                section = REGRESSIONS
+            title = f"{step}{', known' if row.known_new else ''}: {self.new_titles[row.case]}"
+            yield section, title, row.message_new + " (intermittent)" * row.intermittent_new
+        elif old in FAILURES:
+            section = CHANGED if row.intermittent_old or row.known_old in self.erratic else FIXES
+            remark = "it was intermittent, so it may come back" if section == CHANGED else ""
+            yield section, f"{step}: {self.old_titles[row.case]}", remark
+
+
 def _finding_titles(column: Column) -> dict[str, str]:
     findings = [cause.finding for cause in find_causes([column])]
     return {case: finding["title"] for finding in findings for case in finding["cases"]}
 
 
-def _classify(
-    row: Any, old_titles: dict[str, str], new_titles: dict[str, str]
-) -> Iterator[tuple[str, str, str]]:
+def _worse(row: Any) -> bool:
+    """Whether a failure replaced a pass or a milder failure, or spread to another output."""
     old, new = row.status_old, row.status_new
-    step = " → ".join(STATUS_WORDS.get(status, "Not run") for status in (old, new))
-    if old in JUDGED and new not in JUDGED:
-        why = f": {row.message_new}" if new == "unsupported" else ""
-        yield LOST, step + why, row.message_new if new == ADAPTER_ERROR else ""
-    elif old == new:
-        yield from ((CONVENTIONS, title, "") for title in _conventions(row))
-    elif new in FAILURES:
-        worse = old == "pass" or (old in FAILURES and FAILURES.index(new) < FAILURES.index(old))
-        section = REGRESSIONS if worse else CHANGED if old in FAILURES else NEWLY_COVERED
-        title = f"{step}{', known' if row.known_new else ''}: {new_titles[row.case]}"
-        yield section, title, row.message_new + " (intermittent)" * row.intermittent_new
-    elif old in FAILURES:
-        remark = "it was intermittent, so it may come back" * row.intermittent_old
-        yield FIXES, f"{step}: {old_titles[row.case]}", remark
+    if old == new:
+        return bool(set(row.output_new.split()) - set(row.output_old.split()))
+    return old in JUDGED and JUDGED.index(new) < JUDGED.index(old)
 
 
 def _conventions(row: Any) -> Iterator[str]:

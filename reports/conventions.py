@@ -1,9 +1,11 @@
 """Who gives what, on each question where backends differ. All of it comes from result rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import pandas as pd
 
 from opconform.reports import lines
 from opconform.reports.column import Column
@@ -74,8 +76,7 @@ def survey(merged: Merged) -> list[Survey]:
     }
     surveys = {name: Survey(question) for name, question in (QUESTIONS | errors).items()}
     for index, column in enumerate(merged.columns):
-        row: Any
-        for row in column.table[column.table["status"] != ADAPTER_ERROR].itertuples(index=False):
+        for row in _telling_rows(column.table):
             for name, answer in _answers(row, errors):
                 if name not in surveys:
                     surveys[name] = Survey(Question(NUMBERS, name, ""))
@@ -86,15 +87,19 @@ def survey(merged: Merged) -> list[Survey]:
     return [entry for entry in surveys.values() if entry.tallies]
 
 
+def _telling_rows(table: pd.DataFrame) -> Iterable[Any]:
+    telling = (table["convention"] != "") | table["case"].map(lines.exact).astype(bool)
+    return table[telling & (table["status"] != ADAPTER_ERROR)].itertuples(index=False)
+
+
 def _answers(row: Any, errors: dict[str, Question]) -> Iterator[tuple[str, Answer]]:
-    first = row.clauses.partition(" ")[0]
-    if first in errors:
-        yield first, _outcome(row, "An empty result")
-    exact = " data=" not in row.case
+    first, exact = row.clauses.partition(" ")[0], lines.exact(row.case)
     named = dict(_conventions(row, exact)) if row.convention else {}
     yield from named.items()
     if not (exact and first):
         return
+    if first in errors:
+        yield first, _outcome(row, "An empty result")
     if row.status in FAILURES and "y" not in (row.output or "y").split():
         if lines.operator(row.case) == "prelu" and row.evidence and row.output.startswith("dx"):
             yield "gradient_at_zero", _wrong_gradient(row)

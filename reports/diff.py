@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from opconform.errors import UsageError
-from opconform.reports.changes import JUDGED, REGRESSIONS, SECTIONS, Change, changes, join
+from opconform.reports.changes import JUDGED, LOST, REGRESSIONS, SECTIONS, Change, changes, join
 from opconform.reports.column import Column
 from opconform.reports.merge import Merged
+from opconform.reports.wording import counted
 from opconform.results import Header, Run
 
 
@@ -49,9 +50,11 @@ class Diff:
     def verdict(self) -> str:
         compared = sum(pair.compared for pair in self.pairs)
         if self.regressions:
-            return f"{self.regressions:,} of {compared:,} compared checks regressed."
-        caveat = ", but the new results are incomplete" * self.incomplete
-        return f"No regression in {compared:,} compared checks{caveat}."
+            return f"{self.regressions:,} of {counted(compared, 'compared check')} regressed."
+        lost = sum(pair.totals[LOST] for pair in self.pairs)
+        caveat = f", but coverage of {counted(lost, 'check')} was lost" if lost else ""
+        caveat = ", but the new results are incomplete" if self.incomplete else caveat
+        return f"No regression in {counted(compared, 'compared check')}{caveat}."
 
     @property
     def exit_status(self) -> int:

@@ -11,3 +11,7 @@ def value(line: str, key: str, default: str = "") -> str:
 
 def dtype(line: str) -> str:
     return value(line, "dtype", "float32")
+
+
+def exact(line: str) -> bool:
+    return " data=" not in line

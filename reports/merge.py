@@ -1,23 +1,26 @@
 """Stored runs, merged into one column of results for each backend, version and device."""
 
+import gc
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from opconform.reports.column import Column
 from opconform.results import Row, Run, failed, read_runs
 
-#: What a column holds where a row lacks the field. The others are text, and hold "".
-_ABSENT = {
-    **dict.fromkeys(("composed", "intermittent"), False),
-    **dict.fromkeys(("ratio", "bits"), float("nan")),
-    **dict.fromkeys(("evidence", "padding")),
+#: What each field's column holds where a row lacks it: None for lists and dictionaries.
+ABSENT: dict[str, object] = {
+    field: {str: "", bool: False, float: np.nan}.get(kind)
+    for field, kind in get_type_hints(Row).items()
 }
 
 
@@ -69,6 +72,19 @@ class Merged:
         return notes
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching a million of them for some takes a fifth of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@collector_paused()
 def merge_runs(sources: Iterable[Path]) -> Merged:
     by_id: dict[str, Stored] = {}
     for stored in map(_tabulate, read_runs(sources)):
@@ -89,7 +105,8 @@ def merge_runs(sources: Iterable[Path]) -> Merged:
 
 
 def _column(group: list[Stored]) -> Column:
-    history = pd.concat([stored.table for stored in group], ignore_index=True)
+    tables = [stored.table for stored in group]
+    history = pd.concat(tables, ignore_index=True) if tables[1:] else tables[0]
     return Column([stored.run for stored in group], history)
 
 
@@ -102,12 +119,20 @@ def _tabulate(run: Run) -> Stored:
     header, rows = run.header, run.rows
     header.setdefault("id", f"{header.get('started')}-{header['backend']}-{header['device']}")
     origin = {key: header.get(key, "") for key in ("backend", "device", "version", "profile")}
-    columns = {}
-    for field in Row.__annotations__:
-        absent = _ABSENT.get(field, "")
-        dtype = type(absent) if isinstance(absent, bool | float) else object
-        columns[field] = pd.Series([row.get(field, absent) for row in rows], dtype=dtype)
-    for key, value in (origin | {"run": header["id"]}).items():
-        columns[key] = pd.Series([value] * len(rows), dtype=object)
+    defaults = ABSENT | origin | {"run": header["id"]}
+    columns = {field: _filled(len(rows), value) for field, value in defaults.items()}
+    for index, row in enumerate(rows):  # Most rows have few of the fields.
+        for field, value in row.items():
+            if field in ABSENT:
+                columns[field][index] = value
     run.rows = list(filter(failed, rows))
-    return Stored(run, pd.DataFrame(columns, copy=False))
+    series = {field: pd.Series(a, dtype=a.dtype, copy=False) for field, a in columns.items()}
+    return Stored(run, pd.DataFrame(series, copy=False))
+
+
+def _filled(length: int, value: object) -> NDArray[Any]:
+    array: NDArray[Any] = np.empty(
+        length, type(value) if isinstance(value, bool | float) else object
+    )
+    array.fill(value)
+    return array

@@ -93,7 +93,7 @@ def _column(merged: Merged, index: int, causes: list[Cause], numbers: Any) -> di
 
 
 def _numbers(values: "pd.Series[float]") -> list[Any]:
-    return list(np.where(np.isfinite(values), values.to_numpy(object), None))  # type: ignore[call-overload]
+    return values.astype(object).where(np.isfinite(values), None).tolist()
 
 
 def _details(merged: Merged, causes: list[Cause]) -> Iterator[tuple[int, int, dict[str, Any]]]:

@@ -6,18 +6,19 @@ from pathlib import Path
 import pandas as pd
 
 from opconform.reports.files import replacing
-from opconform.reports.merge import Merged
+from opconform.reports.merge import ABSENT, Merged
 from opconform.reports.table import COLUMNS
 
-FIELDS = [name for name in COLUMNS if name not in ("evidence", "padding")]
+FIELDS = [name for name in COLUMNS if ABSENT.get(name, "") is not None]
 # Without the byte-order mark, Excel reads UTF-8 as the local code page.
-_HEADING = "\N{BYTE ORDER MARK}" + ",".join(FIELDS) + "\r\n"
+_BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
+_OPENING = _BYTE_ORDER_MARK + ",".join(FIELDS[:8])  # Later versions may add columns.
 _FORMULA_STARTS = tuple("=+-@")
 
 
 def write_csv(merged: Merged, out: Path) -> Path:
-    with replacing(out / "results.csv", _HEADING) as (path, file):
-        file.write(_HEADING)
+    with replacing(out / "results.csv", _OPENING) as (path, file):
+        file.write(_BYTE_ORDER_MARK + ",".join(FIELDS) + "\r\n")
         for column in merged.columns:
             cells = (_cells(column.table[name]) for name in FIELDS)
             csv.writer(file).writerows(zip(*cells, strict=True))
