@@ -12,7 +12,6 @@ import keras
 
 from opconform.adapter import Adapter
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
-from opconform.adapters._padding import unsigned_padding
 from opconform.case import Case
 
 keras.config.set_image_data_format("channels_last")  # The default, whatever keras.json says.
@@ -27,9 +26,11 @@ PAD_MODES = {
 
 # Tensors, devices and gradients are the backend's own. They are borrowed from its adapter, not
 # inherited, since its known deviations are those of other calls.
-Host: Any = Adapter
-if BACKEND in HOSTS:
-    Host = getattr(import_module(f"opconform.adapters.{BACKEND}"), HOSTS[BACKEND])
+Host: Any = (
+    getattr(import_module(f"opconform.adapters.{BACKEND}"), HOSTS[BACKEND])
+    if BACKEND in HOSTS
+    else Adapter
+)
 
 
 class Keras(Adapter):
@@ -130,13 +131,12 @@ def _depthwise(case: Case) -> bool:
 
 def _margins(case: Case) -> Any:
     """The argument of the padding or cropping layer."""
-    flat, _ = unsigned_padding(case)
-    return flat if case.rank == 1 else tuple(zip(flat[::2], flat[1::2], strict=True))
+    return case.explicit.padding[0] if case.rank == 1 else case.explicit.padding
 
 
 def _output_padding(case: Case) -> dict[str, Any]:
     """The argument, unless it is the default: that fills the output out to a whole stride."""
-    _, amounts = unsigned_padding(case)
+    amounts = case.explicit.output_pad if case.computable else case.output_pad
     default = tuple(max(s - k, 0) for s, k in zip(case.stride, case.span, strict=True))
     return {} if _padding(case) == "same" or amounts == default else {"output_padding": amounts}
 

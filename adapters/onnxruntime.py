@@ -15,9 +15,9 @@ from opconform.case import Case
 
 ort.disable_telemetry_events()
 
-#: Every release since 1.18 loads these.
-OPSET = 21
-IR_VERSION = 10
+#: The first with circular padding. Every release since 1.15 loads it.
+OPSET = 19
+IR_VERSION = 9
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
     "cuda": "CUDAExecutionProvider",
