@@ -34,7 +34,8 @@ Host: Any = (
 
 
 class Keras(Adapter):
-    strided, preload = False, Host.preload
+    strided = False
+    preload = ("tensorflow", *Host.preload)  # Keras looks for it on every backend.
     devices, device_name, device_of = Host.devices, Host.device_name, Host.device_of
     tensor, array, dtype = Host.tensor, Host.array, Host.dtype
     prepare, compile, differentiate = Host.prepare, Host.compile, Host.differentiate
