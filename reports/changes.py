@@ -48,14 +48,19 @@ def join(old: Column, new: Column) -> pd.DataFrame:
 
 
 def changes(old: Column, new: Column, both: pd.DataFrame) -> list[Change]:
+    """Grouped by cause, worst status first."""
     classifier = _Classifier(old, new)
-    groups: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
+    groups: dict[tuple[int, str, str], list[tuple[str, str]]] = defaultdict(list)
     differs = [both[f"{field}_old"] != both[f"{field}_new"] for field in _COMPARED]
     for row in both[pd.concat(differs, axis=1).any(axis=1)].itertuples(index=False):
+        statuses = {row.status_old, row.status_new}
+        worst = next((n for n, status in enumerate(JUDGED) if status in statuses), 0)
         for section, title, remark in classifier.classify(row):
-            groups[section, title].append((str(row.case), remark))
-    found = [_change(section, title, cases) for (section, title), cases in groups.items()]
-    return sorted([*found, *_drift(both)], key=lambda change: -len(change.cases))
+            groups[0 if section == CONVENTIONS else worst, section, title].append(
+                (str(row.case), remark)
+            )
+    order = sorted(groups, key=lambda key: (key[0], -len(groups[key])))
+    return [*(_change(*key[1:], groups[key]) for key in order), *_drift(both)]
 
 
 def _change(section: str, title: str, cases: Iterable[tuple[str, str]]) -> Change:

@@ -106,7 +106,7 @@ def _answers(row: Any, errors: dict[str, Question]) -> Iterator[tuple[str, Answe
         return
     if row.status == "unsupported" and " P13" in row.clauses:
         yield "gradient_at_zero", _outcome(row, "")
-    for name in asked(row.case, row.clauses):
+    for name in asked(row.case, row.clauses, row.status in FAILURES):
         if name not in named:
             yield name, _outcome(row, QUESTIONS[name].computed)
 

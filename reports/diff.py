@@ -40,7 +40,7 @@ class Pair:
 class Diff:
     pairs: list[Pair] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    incomplete: bool = False  # the new results are, so they could be hiding a regression
+    incomplete: bool = False  # one side is, so a regression could be hidden
 
     @property
     def regressions(self) -> int:
@@ -53,7 +53,7 @@ class Diff:
             return f"{self.regressions:,} of {counted(compared, 'compared check')} regressed."
         lost = sum(pair.totals[LOST] for pair in self.pairs)
         caveat = f", but coverage of {counted(lost, 'check')} was lost" if lost else ""
-        caveat = ", but the new results are incomplete" if self.incomplete else caveat
+        caveat = ", but the results are incomplete" if self.incomplete else caveat
         return f"No regression in {counted(compared, 'compared check')}{caveat}."
 
     @property
@@ -62,7 +62,9 @@ class Diff:
 
 
 def compare(old: Merged, new: Merged) -> Diff:
-    diff = Diff(incomplete=bool(new.problems))
+    never_ran = {column.name for column in old.columns if not len(column.table)}
+    wanted = [c for c in (*old.columns, *new.columns) if len(c.table) or c.name not in never_ran]
+    diff = Diff(incomplete=any(column.problems for column in wanted))
     for side, merged in {"Old": old, "New": new}.items():
         diff.notes += [f"{side}: {note}" for note in (*merged.problems, *merged.notes)]
     olds, news = _by_target(old), _by_target(new)

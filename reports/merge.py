@@ -61,11 +61,17 @@ class Merged:
         """What a reader should know of how the runs were put together."""
         ran = [column for column in self.columns if len(column.table)]
         notes = [column.overlap for column in ran if column.overlap]
-        if len({profile for column in ran for profile in column.profiles}) > 1:
-            used = "; ".join(f"{column.name}: {', '.join(column.profiles)}" for column in ran)
+        users = defaultdict(list)
+        for name, column in zip(self.short_names, self.columns, strict=True):
+            for profile in column.profiles if len(column.table) else ():
+                users[profile].append(name)
+        if len(users) > 1:
+            used = "; ".join(f"{profile} on {', '.join(names)}" for profile, names in users.items())
             notes.append(
-                f"The runs used different profiles, so they cover different cases. {used}."
+                f"The runs used different profiles, so they cover different cases: {used}."
             )
+        elif len({frozenset(c.table["case"].tolist()) for c in ran if not c.problems}) > 1:
+            notes.append("The backends ran different cases, so their scores are not comparable.")
         suites = {run.header.get("opconform", "") for column in ran for run in column.runs} - {""}
         if len(suites) > 1:
             notes.append(f"The runs were judged by opconform {' and '.join(sorted(suites))}.")

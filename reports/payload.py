@@ -21,7 +21,7 @@ from opconform.results import FAILURES
 
 #: How many failures keep their message, and how many their heat maps, besides each finding's own.
 MESSAGES = 20_000
-EXCERPTS = 1_500
+EXCERPTS = 2_500
 _LONGEST_MESSAGE = 1_000
 #: Fields with few distinct values. Checks that agree in them all share one outcome.
 _OUTCOME = (

@@ -85,26 +85,27 @@ def variant(name: str, line: str) -> str:
     return transposed if transposed in QUESTIONS and line.startswith("conv_transpose") else name
 
 
-def asked(line: str, clauses: str) -> list[str]:
-    """The questions that a case on exact data puts, whatever came of it."""
+def asked(line: str, clauses: str, failed: bool) -> list[str]:
+    """The questions that a case on exact data puts."""
     pad = lines.value(line, "pad")
     dtype = "" if "w_dtype" in line else lines.dtype(line)
-    names = _asked(pad if pad[:1].isalpha() else "", dtype, clauses)
+    names = _asked(pad if pad[:1].isalpha() else "", dtype, clauses, failed)
     return [variant(name, line) for name in names]
 
 
 @cache
-def _asked(pad: str, dtype: str, clauses: str) -> list[str]:
+def _asked(pad: str, dtype: str, clauses: str, failed: bool) -> list[str]:
     first, *others = clauses.split()
     uneven, dilated = "C9" in others, "C12" in others
+    telling = uneven or failed  # Only an uneven split shows where the odd element goes.
     # These features could be the reason for a refusal, or for a second call.
     plain = {"C11", "C13", "C14", "C15", "N6", "T2"}.isdisjoint(others)
     conv = first == "C1" and plain
     applies = {
-        "same_strided": conv and pad == "same" and "C6" in others and uneven and not dilated,
+        "same_strided": conv and pad == "same" and "C6" in others and telling and not dilated,
         "same_dilated": conv and pad == "same" and dilated,
-        "same_lower": conv and pad == "same_lower" and uneven and not dilated,
-        "same_transposed": first == "T1" and plain and pad == "same" and uneven,
+        "same_lower": conv and pad == "same_lower" and telling and not dilated,
+        "same_transposed": first == "T1" and plain and pad == "same" and telling,
         "asymmetric": conv and not pad and uneven,
         "no_window_fits": first == "E8",
         "negative_padding": "C15" in others,

@@ -90,6 +90,14 @@ def test_drift_is_told_from_noise(side, diff, bits, title):
     assert result.exit_status == 0
 
 
+def test_changes_are_grouped_by_cause_and_listed_worst_first(side, diff):
+    side("old", [PASS, PASS, PASS, PASS | {"error": "A"}, WRONG | {"error": "A"}])
+    side("new", [WRONG, WRONG, CRASH, PASS | {"error": "B"}, WRONG | {"error": "B"}])
+    sections = diff().pairs[0].sections
+    assert [len(change.cases) for change in sections["Regressions"]] == [1, 2]
+    assert [change.title for change in sections["Changed conventions"]] == ["prelu raises A → B"]
+
+
 def test_a_version_is_compared_with_itself_or_else_the_highest(side, diff):
     for version in ("1.10", "1.9", "1.2"):
         side("old", [PASS], version=version)
@@ -106,14 +114,23 @@ def test_a_backend_that_has_gone_is_lost_coverage(side, diff):
     side("new", [PASS], settings={"tf32": "on"})
     result = diff()
     assert result.verdict == "No regression in 1 compared check, but coverage of 2 checks was lost."
-    assert "tf32 also differs, off → on" in result.notes[0]
+    assert "tf32 also differs, off → on" in result.notes[-1]
 
 
-@pytest.mark.parametrize(("first", "status"), [(PASS, 2), (WRONG, 1)])
-def test_incomplete_new_results_never_give_a_clean_bill(side, diff, first, status):
-    side("old", [PASS, PASS])
-    side("new", [first], stopped="it was interrupted")
+@pytest.mark.parametrize("cut", ["old", "new"])
+@pytest.mark.parametrize(("later", "status"), [(PASS, 2), (WRONG, 1)])
+def test_incomplete_results_never_give_a_clean_bill(side, diff, cut, later, status):
+    for name, result in {"old": PASS, "new": later}.items():
+        side(name, [result], stopped="it was interrupted" * (name == cut))
     assert diff().exit_status == status
+
+
+def test_a_backend_that_ran_on_neither_side_hides_no_regression(side, diff):
+    for name, status in {"new": 2, "old": 0}.items():
+        side("old", [PASS])
+        side("new", [PASS])
+        side(name, [], stopped="it is not installed", backend="absent", version="")
+        assert diff().exit_status == status
 
 
 @pytest.mark.parametrize(

@@ -82,14 +82,14 @@ def results(browser, tmp_path_factory):
 def visit(browser, results):
     """Opens a view. Afterwards, there must have been no error and no request for anything else."""
     context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    page, address, trouble = context.new_page(), (results / "report.html").as_uri(), []
+    page, trouble = context.new_page(), []
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("console", lambda message: trouble.append(message.text))
-    page.on("request", lambda request: request.url.startswith(address) or trouble.append(request))
+    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request))
 
-    def open_view(**view):
+    def open_view(folder=results, **view):
         page.goto("about:blank")
-        page.goto(f"{address}#{urlencode(view)}")
+        page.goto(f"{(folder / 'report.html').as_uri()}#{urlencode(view)}")
         page.wait_for_selector("body[data-ready]")
         return page
 
@@ -238,6 +238,15 @@ def test_a_url_that_names_nothing_does_no_harm(visit):
     expect(visit(view="constructor").locator("#scores")).to_be_visible()
     expect(visit(view="case", case="gone").locator("h1:visible")).to_have_text("No such case")
     expect(listed(visit(view="cases", page="-x"))).to_have_count(100)
+
+
+def test_a_report_on_a_backend_that_could_not_run_works(visit, cli, tmp_path):
+    (tmp_path / "broken.py").write_text("raise ImportError('no such driver')")
+    cli("run", "--backend", "./broken.py", "--profile", "smoke", "--out", "out", status=2)
+    for view in VIEWS:
+        page = visit(tmp_path / "out", view=view)
+        expect(page.locator(".empty:visible")).to_have_count(1)
+    expect(visit(tmp_path / "out").locator("#scores")).to_contain_text("no such driver")
 
 
 def test_every_view_fits_a_phone_and_follows_dark_mode(visit):

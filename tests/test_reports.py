@@ -113,7 +113,14 @@ def test_shards_merge_quietly_and_missing_ones_are_named(store, tmp_path):
 def test_different_profiles_are_pointed_out(store, tmp_path):
     store([passed(A)])
     store([passed(A)], backend="other", profile="full")
-    with pytest.warns(UserWarning, match=r"different profiles.*other 1.0 \(cpu\): full"):
+    with pytest.warns(UserWarning, match=r"different profiles.*full on other; smoke on toy"):
+        load_results(tmp_path)
+
+
+def test_different_cases_under_one_profile_are_pointed_out(store, tmp_path):
+    store([passed(A)])
+    store([passed(B)], backend="other")
+    with pytest.warns(UserWarning, match="ran different cases"):
         load_results(tmp_path)
 
 

@@ -33,7 +33,7 @@ function heatMaps({ evidence, output }) {
   const { expected, actual, origin } = evidence;
   const errors = actual.map((row, i) => row.map((value, j) => difference(value, expected[i][j])));
   // One scale for both, which junk in the actual values must not wash out.
-  const scale = largest(expected) || largest(actual);
+  const scale = clamp(largest(actual), largest(expected), 4 * largest(expected) || Infinity);
   const axes = origin.map((start, axis) => (axis < origin.length - 2 ? start : ":"));
   return [
     html("h3", {}, `Around the worst element, in ${output.split(" ")[0]}[${axes.join(", ")}]`),

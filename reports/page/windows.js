@@ -44,7 +44,7 @@ function drawWindows(rows, columns, description) {
   const each = (key, draw) => rows[key].map((y) => columns[key].map((x) => draw(x, y)));
   const inside = (axis, cell) => cell >= axis.first && cell < axis.end;
   const [width, height] = [columns.count + 0.2, rows.count + 0.2];
-  const pixels = clamp(300 / Math.max(width, height), 18, 34);
+  const pixels = clamp(Math.min(760 / width, 340 / height), 18, 34);
   return svg("svg", {
     viewBox: `${columns.from - 0.1} ${rows.from - 0.1} ${width} ${height}`,
     width: width * pixels, height: height * pixels, role: "img", "aria-label": description,
