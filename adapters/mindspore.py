@@ -13,7 +13,6 @@ from mindspore import nn, ops
 from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
-from opconform.adapters._padding import unsigned_padding
 from opconform.case import Case
 
 TARGETS = {"cpu": "CPU", "cuda": "GPU", "ascend": "Ascend"}
@@ -45,6 +44,10 @@ class MindSpore(Adapter):
         dtypes = ["float16", "float32", *["bfloat16"] * (self.device == "ascend")]
         if case.dtype not in dtypes:
             return f"MindSpore has no {case.dtype} convolution on this device"
+        if case.pad_mode == "reflect" and case.rank == 3:
+            return "ops.pad reflects at most 2 axes"
+        if case.pad_mode == "circular" and self.device == "ascend":
+            return "ops.pad has no circular mode on Ascend"
         return None
 
     def composed(self, case: Case) -> bool:
@@ -90,7 +93,8 @@ def make_layer(case: Case) -> Any:
     rank = 2 if _lifted(case) else case.rank
     kernel, stride, dilation = case.kernel, case.stride, case.dilation
     pad_mode = "pad"
-    padding, extra = unsigned_padding(case)
+    padding = tuple(n for pair in case.explicit.padding for n in pair)
+    extra = case.explicit.output_pad
     if case.pad_mode != "zeros":
         padding = (0,) * 2 * rank
     elif case.pad in ("same", "valid") and not any(case.output_pad):

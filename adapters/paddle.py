@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last
-from opconform.adapters._padding import unsigned_padding
 from opconform.case import Case
 
 #: Our names for devices, where they are not Paddle's. Ascend needs Paddle's plug-in for it.
@@ -119,7 +118,8 @@ def _padding(case: Case) -> tuple[Any, Any]:
     """The `padding` and `output_padding` arguments."""
     if not any(case.output_pad) and case.pad in ("same", "valid"):
         return str(case.pad).upper(), 0
-    padding, extra = unsigned_padding(case)
+    padding = [n for pair in case.explicit.padding for n in pair]
+    extra = case.explicit.output_pad
     return case.before if case.symmetric else padding, extra if any(extra) else 0
 
 

@@ -1,0 +1,69 @@
+"""MindSpore in graph mode, with each operator inside an `nn.Cell`."""
+
+import os
+from typing import Any
+
+import mindspore as ms
+from mindspore import nn, ops
+
+from opconform.adapter import Function
+from opconform.adapters.mindspore import MindSpore, layer_weight, make_layer, with_steps
+from opconform.case import Case
+from opconform.machine import cache_folder
+
+
+class MindSporeGraph(MindSpore):
+    sample = 8
+    strided = False
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        # Otherwise a graph that fails to compile is dumped into the working directory.
+        os.environ.setdefault("MS_OM_PATH", str(cache_folder("mindspore")))
+
+    def settings(self) -> dict[str, Any]:
+        return {"mode": "graph"}
+
+    def prepare(self, case: Case) -> None:
+        super().prepare(case)
+        ms.set_context(mode=ms.GRAPH_MODE)
+
+    def differentiate(self, case: Case, operator: Function) -> Function:
+        """A graph is compiled from a Cell's source, so the Cell stands in for `operator`."""
+
+        if case.op == "prelu":
+            return super().differentiate(case, PReLUNet())
+
+        def step(dy: Any, x: Any, w: Any, bias: Any = None) -> Any:
+            net = _conv_net(case, w, bias)
+            y, pull_back = ms.vjp(net, x, weights=net.trainable_params())
+            (dx,), (dw, *dbias) = pull_back(dy)
+            return y, dx, dw.squeeze(2) if case.rank == 1 else dw, *dbias
+
+        return step
+
+    def prelu(self, case: Case, x: Any, w: Any) -> Any:
+        return PReLUNet()(x, w)
+
+    def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        return _conv_net(case, w, bias)(x)
+
+    conv_transpose = conv
+
+
+class PReLUNet(nn.Cell):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.prelu = ops.PReLU()
+
+    def construct(self, x: Any, w: Any) -> Any:
+        return self.prelu(x, w)
+
+
+def _conv_net(case: Case, w: Any, bias: Any) -> Any:
+    """A graph would take plain tensors for constants, so the layer gets Parameters."""
+    layer = make_layer(case)
+    layer.weight = ms.Parameter(layer_weight(case, w), "weight")
+    if case.bias is not None:
+        layer.bias = ms.Parameter(bias, "bias")
+    return with_steps(case, layer)
