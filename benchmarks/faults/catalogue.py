@@ -1,4 +1,4 @@
-"""The faults that the cases were tuned against. `fresh.py` holds those that they were not."""
+"""Faults that the cases have been tuned against. `fresh.py` holds those that they were not."""
 
 from typing import Any
 

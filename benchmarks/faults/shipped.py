@@ -1,8 +1,4 @@
-"""Faults written without sight of the profiles, to measure them blind.
-
-The kinds follow the proportions of public bug reports, with precision and tails added. Each
-trigger is as narrow as a kernel's fast path. Fitting a profile to these spoils the measurement.
-"""
+"""More faults that the cases have been tuned against, in the proportions of public bug reports."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
