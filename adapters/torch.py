@@ -53,7 +53,7 @@ class Torch(Adapter):
 
     def composed(self, case: Case) -> bool:
         """torch pads both sides alike, except for a convolution's `same` with stride 1."""
-        return not (case.symmetric or (case.op == "conv" and _named(case)))
+        return not (case.explicit.symmetric or (case.op == "conv" and _named(case)))
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
         return torch.from_numpy(array).to(self.device, getattr(torch, dtype))
@@ -106,11 +106,11 @@ class Torch(Adapter):
         )
 
     def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
+        # An error must arrive unchanged, but a valid `same` is spelt out.
+        pairs = case.explicit.padding if case.computable else case.padding
+        extra = case.explicit.output_pad if case.computable else case.output_pad
         # The call crops what both sides have in common, and F.pad crops the rest.
-        common = tuple(min(before, max(after, 0)) for before, after in case.padding)
-        short = [max(c - after, 0) for c, after in zip(common, case.after, strict=True)]
-        extra = tuple(map(sum, zip(case.output_pad, short, strict=True)))
-        extra = extra if case.computable else case.output_pad  # An error must arrive unchanged.
+        common = tuple(map(min, pairs))
         conv = getattr(F, f"conv_transpose{case.rank}d")
         y = conv(
             x,
@@ -122,14 +122,8 @@ class Torch(Adapter):
             groups=case.groups,
             dilation=case.dilation,
         )
-        if case.symmetric:
-            return y
-        rest = [
-            min(c - n, 0)
-            for c, pair in zip(common[::-1], case.padding[::-1], strict=True)
-            for n in pair
-        ]
-        return F.pad(y, rest)
+        rest = [min(pair) - n for pair in reversed(pairs) for n in pair]
+        return F.pad(y, rest) if any(rest) else y
 
 
 def _named(case: Case) -> bool:

@@ -1,10 +1,11 @@
 """How many planted faults each profile catches, how they are diagnosed, and any false alarms.
 
-python benchmarks/detection.py [catalogue] [fresh] [correct]
+python benchmarks/detection.py [catalogue] [shipped] [fresh] [correct]
 """
 
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib import import_module
 from itertools import islice
 
@@ -17,7 +18,12 @@ from opconform.results import ADAPTER_ERROR, Row
 from opconform.suites.profiles import PROFILES, profile
 
 #: How many of a fault's failures have their diagnosis examined.
-DIAGNOSED = 25
+DIAGNOSED = 12
+
+
+@cache
+def cases(name: str) -> list[Case]:
+    return list(map(parse_case, profile(name)))
 
 
 def failures(when: str, kernel: Kernel, cases: Iterable[Case]) -> Iterator[Row]:
@@ -40,17 +46,18 @@ def caught(fault: Fault, cases: Iterable[Case]) -> Iterator[Row]:
             yield row
 
 
-def measure(batch: str, cases: dict[str, list[Case]]) -> None:
+def measure(batch: str) -> None:
     faults: list[Fault] = import_module(f"faults.{batch}").FAULTS
-    for name in PROFILES:
-        missed = [fault.name for fault in faults if not any(caught(fault, cases[name]))]
+    missed = faults
+    for name in PROFILES:  # Each holds the one before.
+        missed = [fault for fault in missed if not any(caught(fault, cases(name)))]
         print(f"{batch}: {name} catches {len(faults) - len(missed)} of {len(faults)}")
         if missed and name != "smoke":
-            print("  missed:", "; ".join(missed))
+            print("  missed:", "; ".join(fault.name for fault in missed))
     explained, claims, wrong = [], 0, []
     for fault in faults:
         rows = [
-            row for row in islice(caught(fault, cases["standard"]), DIAGNOSED) if "diagnosis" in row
+            row for row in islice(caught(fault, cases("standard")), DIAGNOSED) if "diagnosis" in row
         ]
         claims += len(rows)
         wrong += [(fault, row) for row in rows if row["diagnosis"] not in fault.explanations]
@@ -76,6 +83,5 @@ def false_alarms(cases: list[Case]) -> None:
 
 
 if __name__ == "__main__":
-    parsed = {name: list(map(parse_case, profile(name))) for name in PROFILES}
-    for part in sys.argv[1:] or ["catalogue", "fresh", "correct"]:
-        false_alarms(parsed["standard"]) if part == "correct" else measure(part, parsed)
+    for part in sys.argv[1:] or ["catalogue", "shipped", "fresh", "correct"]:
+        false_alarms(cases("standard")) if part == "correct" else measure(part)

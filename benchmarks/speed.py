@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from importlib.util import find_spec
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +101,8 @@ def throughput() -> Iterator[str]:
     for name in ("standard", "full"):
         timing = run("torch", "--profile", name)
         ours = len(profile(name)) / timing.seconds
-        yield f"torch {name}: {timing}, {ours:.0f} a second, {ours / theirs:.1f}x; {timing.mebibytes:.0f} MiB"
+        yield f"torch {name}: {timing}, {ours:.0f} a second, {ours / theirs:.1f}x"
+        yield f"  largest process: {timing.mebibytes:.0f} MiB"
 
 
 def overhead() -> Iterator[str]:
@@ -132,14 +133,15 @@ def jax() -> Iterator[str]:
     cold, warm = (
         run("jax", "--cases", file, XDG_CACHE_HOME=str(Path("eighth").resolve())) for _ in range(2)
     )
-    yield f"JAX: a jit for each check {each}, cold {cold}, {each.seconds / cold.seconds:.1f}x faster"
+    yield f"JAX: a jit a check {each}, cold {cold}, {each.seconds / cold.seconds:.1f}x faster"
     yield f"JAX: second run {warm}, {cold.seconds / warm.seconds:.1f}x faster than cold"
 
 
 def three() -> Iterator[str]:
     cache = str(Path("three").resolve())
     for state in ("cold", "second run"):
-        yield f"standard on torch, TensorFlow and JAX, {state}: {run('torch,tensorflow,jax', XDG_CACHE_HOME=cache)}"
+        timing = run("torch,tensorflow,jax", XDG_CACHE_HOME=cache)
+        yield f"standard on torch, TensorFlow and JAX, {state}: {timing}"
 
 
 def reference() -> Iterator[str]:
@@ -171,10 +173,9 @@ def write_back_and_verify(vectors: Path) -> Timing:
 
 def scaling() -> Iterator[str]:
     """Each command at a usual size and at ten times that."""
-    onnx = find_spec("onnx")
-    assert onnx and onnx.origin
-    resnet = Path(onnx.origin).parent / "backend/test/data/light/light_resnet50.onnx"
-    yield f"model, ResNet-50 on torch: {opconform('model', resnet, '--backend', 'torch', '--out', 'model')}"
+    resnet = files("onnx") / "backend/test/data/light/light_resnet50.onnx"
+    timing = opconform("model", resnet, "--backend", "torch", "--out", "model")
+    yield f"model, ResNet-50 on torch: {timing}"
     for scale in (1, 10):
         file, out = case_file(profile("standard")[-1100 * scale :]), f"x{scale}"
         run_ = opconform("run", "--backend", "torch", "--cases", file, "--out", out)

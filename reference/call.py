@@ -1,8 +1,9 @@
 """One call of an operator: its shapes, arguments and types, and the geometry that follows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -105,6 +106,14 @@ class Call:
             before = (max(total, 0) + (self.pad == "same_lower")) // 2
             padding.append((before, total - before))
         return tuple(padding)
+
+    @cached_property
+    def explicit(self) -> Self:
+        """The same call with its padding in numbers, and any run past the end as `output_pad`."""
+        if not isinstance(self.pad, str):
+            return self
+        extra = tuple(n - min(b, 0) for n, b in zip(self.output_pad, self.after, strict=True))
+        return replace(self, pad=tuple((a, max(b, 0)) for a, b in self.padding), output_pad=extra)
 
     @property
     def before(self) -> Shape:

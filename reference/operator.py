@@ -24,6 +24,10 @@ class Mistake(NamedTuple):
     id: str
     text: str
     evaluate: Callable[[Arrays], Arrays]
+    #: Whether it can be recognised where it affects only part of an output.
+    local: bool = False
+    #: Whether giving zero is the very thing that it does wrong.
+    zeroes: bool = False
 
 
 class Operator(ABC):

@@ -8,12 +8,13 @@ from zlib import crc32
 from opconform import adapters
 from opconform.errors import unknown
 from opconform.reference.operators import OPERATORS
-from opconform.suites.design.draws import Dice, draw
+from opconform.suites.design.draws import Dice, classic, draw
 
 PROFILES = ("smoke", "standard", "full")
 CASES = Path(__file__).parent / "cases"
 #: Further calls that `full` draws for each operator.
-FULL_DRAWS = {"prelu": 3000, "conv": 18000, "conv_transpose": 9000}
+FULL_DRAWS = {"prelu": 3000, "conv": 17000, "conv_transpose": 8000}
+FULL_CLASSICS = 2000
 _THIRD_DATA = (
     "special",
     "special",
@@ -35,12 +36,14 @@ def profile(name: str) -> list[str]:
         lines += with_data(_read(op)[:20])
     if name != "smoke":
         lines += [*_read("boundaries"), *_read("grid"), *_read("precision"), *regressions()]
-        for file in (*OPERATORS, "networks"):
+        for file in (*OPERATORS, "classic", "networks"):
             lines += with_data(_read(file))
     if name == "full":
         for op, count in FULL_DRAWS.items():
             dice = Dice(f"full {op}")
             lines += with_data(draw(op, dice, n % 3 == 0).line for n in range(count))
+        dice = Dice("full classic")
+        lines += with_data(classic(dice).line for _ in range(FULL_CLASSICS))
     return list(dict.fromkeys(lines))
 
 

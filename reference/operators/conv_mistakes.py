@@ -23,17 +23,27 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
             return lambda inputs: {}
         return partial(operator.evaluate, replace(other, grad=call.grad and other.out == call.out))
 
+    def distinct(**changes: Any) -> Model:
+        """On an axis with one input element, every change of geometry is just a shift."""
+        other = replace(call, **changes)
+        axes = zip(call.size, call.padding, other.padding, call.span, other.span, strict=True)
+        if any(n == 1 and (p, k) != (q, j) for n, p, q, k, j in axes):
+            return lambda inputs: {}
+        return altered(**changes)
+
     def bias_times(factor: int, inputs: Arrays) -> Arrays:
         return operator.evaluate(call, inputs | {"bias": factor * inputs["bias"]})
 
     rearranged = partial(_rearranged, partial(operator.evaluate, call))
     if call.bias is not None:
-        yield Mistake("bias_missing", "the bias is not added", partial(bias_times, 0))
-        yield Mistake("bias_twice", "the bias is added twice", partial(bias_times, 2))
+        yield Mistake(
+            "bias_missing", "the bias is not added", partial(bias_times, 0), local=True, zeroes=True
+        )
+        yield Mistake("bias_twice", "the bias is added twice", partial(bias_times, 2), local=True)
     for axes, where in _axis_sets(call):
         swapped = _on_axes(call, axes, lambda axis, before, after: (after, before))
         yield Mistake(
-            "padding_side", f"the padding is on the other side{where}", altered(pad=swapped)
+            "padding_side", f"the padding is on the other side{where}", distinct(pad=swapped)
         )
     for mode in PAD_MODES if call.padded and not call.transposed else ():
         yield Mistake("padding_mode", f"the padding is {mode}", altered(pad_mode=mode))
@@ -48,7 +58,7 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
         same_size = _on_axes(call, axes, lambda i, a, b: (a, b - call.span[i] + call.kernel[i]))
         for pad in (same_size, call.pad):
             text = f"the dilation is ignored{where}"
-            yield Mistake("dilation_ignored", text, altered(dilation=dilation, pad=pad))
+            yield Mistake("dilation_ignored", text, distinct(dilation=dilation, pad=pad))
     for name, side in {"x": "input", "y": "output"}.items() if call.groups > 1 else ():
         for how, order in _GROUP_ORDERS.items():
             text = f"the groups are permuted: their {side} channels are {how}"
@@ -66,7 +76,7 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
     for name in ("stride", "dilation"):
         reverse = {name: getattr(call, name)[::-1]}
         yield Mistake(
-            "axes_reversed", f"the {name} is applied in reverse axis order", altered(**reverse)
+            "axes_reversed", f"the {name} is applied in reverse axis order", distinct(**reverse)
         )
 
 

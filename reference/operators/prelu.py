@@ -122,8 +122,10 @@ class PReLU(Operator):
             return values
 
         text = "it behaves as relu(x) - w * relu(-x): no gradient at 0, and 0 * w where x > 0"
-        yield Mistake("two_relus", text, two_relus)
-        yield Mistake("printed_formula", "it computes max(0, x) + min(0, w * x)", printed)
+        yield Mistake("two_relus", text, two_relus, zeroes=True)
+        yield Mistake(
+            "printed_formula", "it computes max(0, x) + min(0, w * x)", printed, zeroes=True
+        )
         if call.w != (1,):
             text = "the first slope serves every channel"
             yield Mistake("slope_shared", text, partial(with_slopes, lambda w: w[:1]))
@@ -131,6 +133,10 @@ class PReLU(Operator):
                 text = f"the slopes run along axis {axis}, not axis 1"
                 yield Mistake("slope_axis", text, partial(on_axis, axis))
         yield Mistake(
-            "slope_missing", "the slope is taken as 0", partial(with_slopes, np.zeros_like)
+            "slope_missing",
+            "the slope is taken as 0",
+            partial(with_slopes, np.zeros_like),
+            local=True,
+            zeroes=True,
         )
         yield Mistake("slope_sign", "the slope's sign is dropped", partial(with_slopes, np.abs))

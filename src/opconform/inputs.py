@@ -4,6 +4,7 @@ Every random number is SHAKE-128 output keyed by the line, and only exactly roun
 follow, so no processor or NumPy release can change the result.
 """
 
+from collections.abc import Callable
 from hashlib import shake_128
 from math import prod
 from typing import Any
@@ -19,6 +20,8 @@ from opconform.reference.formats import FORMATS, Format
 #: About how many terms of each sum `sparse` data leaves non-zero.
 SPARSE_TERMS = 4
 SPARED = 3
+#: A sum of this many random signs stays below 256, by five standard deviations.
+SIGNS = 2000
 
 
 def tensors_of(case: Case) -> dict[str, tuple[Shape, str]]:
@@ -28,10 +31,21 @@ def tensors_of(case: Case) -> dict[str, tuple[Shape, str]]:
 
 def make_inputs(case: Case) -> Arrays:
     """float64 arrays whose values are exactly representable in the case's dtypes."""
-    source, layouts, inputs = _Source(case), case.layouts, {}
+    source = _Source(case)
+    return _fill(case, lambda name, count, dtype: source.values(name, count, FORMATS.get(dtype)))
+
+
+def make_signs(case: Case) -> Arrays:
+    """Inputs on which every term counts, and yet even bfloat16 holds the sums: random signs."""
+    source = _Source(case)
+    return _fill(case, lambda name, count, _: source.signs(name, count))
+
+
+def _fill(case: Case, draw: Callable[[str, int, str], Array]) -> Arrays:
+    layouts, inputs = case.layouts, {}
     for name, (shape, dtype) in tensors_of(case).items():
         stored = _broadcast_source(shape) if layouts[name] == "broadcast" else shape
-        values = source.values(name, prod(stored), FORMATS.get(dtype)).reshape(stored)
+        values = draw(name, prod(stored), dtype).reshape(stored)
         inputs[name] = values if stored == shape else np.broadcast_to(values, shape).copy()
     return inputs
 
@@ -117,6 +131,13 @@ class _Source:
         if case.data == "ramp":
             return _representable(np.arange(count, dtype=float) - count // 2, format)
         return format.round(self._real(name, count, format))
+
+    def signs(self, name: str, count: int) -> Array:
+        if self.case.operator.kinked and name == "w":  # Slopes are never summed.
+            return self._integers(name, count, 3)
+        values = self._integers(name, count, 1)
+        self._thin(name, values, SIGNS / self.depth.get(name, 1))
+        return values
 
     def _exact(self, name: str, count: int) -> Array:
         """Integers as large and dense as they can be while every partial sum is representable."""

@@ -9,12 +9,13 @@ import tomli_w
 from opconform.case import Case
 from opconform.suites import coverage, profiles
 from opconform.suites.design.covering import choose
-from opconform.suites.design.draws import Dice, draw
+from opconform.suites.design.draws import Dice, classic, draw
 from opconform.suites.design.errors import boundary_cases
 from opconform.syntax import parse_case
 
 #: Calls for each operator. JAX compiles every one, which is what limits them.
 CALLS = {"prelu": 450, "conv": 1800, "conv_transpose": 900}
+CLASSIC_CALLS = 250
 CANDIDATES_PER_CALL = 40
 #: Every error is made from each of these.
 PLAIN_CALLS = (
@@ -24,6 +25,7 @@ PLAIN_CALLS = (
     "prelu x=2x4x3x2x5 w=4",
     "prelu x=5 w=1",
     "prelu x=scalar w=1",
+    "prelu x=0x3x4 w=3",
     *(
         f"{op} {rest}"
         for op in ("conv", "conv_transpose")
@@ -31,6 +33,7 @@ PLAIN_CALLS = (
             "x=2x4x5 w=4x4x3",
             "x=2x4x5x6 w=4x4x3x2",
             "x=1x4x3x4x5 w=4x4x2x3x2",
+            "x=0x4x5x6 w=4x4x3x2",
             "x=1x4x6x5 w=4x2x2x3 stride=2 pad=1 dilation=1,2 groups=2",
         )
     ),
@@ -75,6 +78,8 @@ def write(name: str, cases: Iterable[Case]) -> None:
 if __name__ == "__main__":
     write("grid", grid())
     write("boundaries", (case for op in CALLS for case in boundaries(op)))
+    dice = Dice("classic")
+    write("classic", (classic(dice) for _ in range(CLASSIC_CALLS)))
     for name in CALLS:
         write(name, covering(name))
     dice = Dice("feasible")

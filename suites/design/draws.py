@@ -17,6 +17,13 @@ FAR_EDGES = (96, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
 #: The most elements in a tensor, and how often each limit is used. Few faults need a large case.
 ELEMENT_LIMITS = {2_000: 0.6, 8_000: 0.33, 80_000: 0.07}
 WORK_PER_ELEMENT = 20
+DTYPES = {"float32": 5, "bfloat16": 2.2, "float16": 1.7, "float64": 1.3}
+#: Kernel, stride, padding and dilation.
+CLASSIC_WINDOWS = (
+    *((1, 1, 0, 1), (1, 2, 0, 1), (2, 2, 0, 1), (3, 1, 0, 1), (3, 1, 1, 1), (3, 1, 1, 1)),
+    *((3, 2, 0, 1), (3, 2, 1, 1), (3, 1, 2, 2), (4, 2, 1, 1), (4, 4, 0, 1), (5, 1, 2, 1)),
+    *((5, 2, 2, 1), (7, 1, 3, 1), (7, 2, 3, 1), (11, 4, 2, 1)),
+)
 
 
 class Dice:
@@ -66,6 +73,42 @@ def draw(op: str, dice: Dice, degenerate: bool = False) -> Case:
             tensors = (case.x, case.w, case.output_shape)
             if max(map(prod, tensors)) <= limit:
                 return case
+
+
+def classic(dice: Dice) -> Case:
+    """A layer of a usual kind, for which kernels have fast paths, at a size that is not usual."""
+    while True:
+        op, rank = (
+            dice.weighted({"conv": 3, "conv_transpose": 1}),
+            dice.weighted({1: 1, 2: 5, 3: 1}),
+        )
+        k, s, pad, d = dice.pick(CLASSIC_WINDOWS)
+        inputs, outputs = (
+            dice.pick((1, 3, 3, 4, 8, 16, 17, 24, 32, 48, 64, 128)) for _ in range(2)
+        )
+        groups = dice.weighted({1: 3, 2: 0.5, 4: 0.3, inputs: 1} if inputs > 4 else {1: 1})
+        inputs, outputs = (1, dice.pick((1, 1, 2))) if groups == inputs > 1 else (inputs, outputs)
+        size = dice.per_axis(
+            rank, lambda: dice.pick((4, 5, 6, 7, 8, 9, 13, 14, 15, 16, 17, 28, 33, 64, 65)), 0.5
+        )
+        if prod(size) * groups * inputs > 20_000:
+            continue
+        w = (groups * outputs, inputs) if op == "conv" else (groups * inputs, outputs)
+        case = make_case(
+            op,
+            (_batch(dice), groups * inputs, *size),
+            (*w, *(k,) * rank),
+            stride=s,
+            pad=pad if dice.chance(0.75) else "same",
+            dilation=d,
+            groups=groups,
+            bias=dice.chance(0.5),
+            dtype=dice.weighted(DTYPES),
+            output_pad=dice.pick((0, s - 1)) if op == "conv_transpose" else 0,
+            **_tensors(dice),
+        )
+        if case.computable and case.work <= 1_000_000 and prod(case.output_shape) <= 20_000:
+            return case
 
 
 def _tensors(dice: Dice) -> dict[str, Any]:
@@ -215,7 +258,7 @@ def _convolution(op: str, dice: Dice, degenerate: bool, limit: int) -> Case | No
         "dilation": dilation,
         "groups": groups,
         "bias": dice.chance(0.45),
-        "dtype": dice.weighted({"float32": 5, "bfloat16": 2.2, "float16": 1.7, "float64": 1.3}),
+        "dtype": dice.weighted(DTYPES),
     }
     x = (_batch(dice), groups * inputs, *size)
     if max(prod(x), prod(w)) > limit:

@@ -101,17 +101,11 @@ def _show_case(case: Case) -> None:
             ",".join(f"{a}:{b}" for a, b in case.padding) + " (before:after on each axis)"
         )
         if isinstance(case.pad, str):
-            lines["explicit"] = _explicit(case).line
-        if not (_explicit(case) if isinstance(case.pad, str) else case).symmetric:
+            lines["explicit"] = case.explicit.line
+        if not case.explicit.symmetric:
             verb = "crop the output" if case.transposed else "pad the input"
             lines["porting"] = f"one padding for both sides cannot say this: {verb} separately"
     terminal.show_details(lines)
-
-
-def _explicit(case: Case) -> Case:
-    """A transposed `same` can run past its last window, which porting writes as output_pad."""
-    extra = tuple(n - min(after, 0) for n, after in zip(case.output_pad, case.after, strict=True))
-    return replace(case, pad=tuple((a, max(b, 0)) for a, b in case.padding), output_pad=extra)
 
 
 def _show_result(result: Run) -> None:

@@ -39,7 +39,7 @@ class Checker:
             with np.errstate(all="ignore"):
                 inputs = make_inputs(case)
                 outcome = self.call(case, inputs)
-                row = judge(case, inputs, outcome, self.adapter.device, partial(self.call, case))
+                row = judge(case, inputs, outcome, self.adapter.device, self.call)
             if case.computable and self.adapter.composed(case):
                 row["composed"] = True
             return row

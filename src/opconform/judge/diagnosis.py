@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from opconform.case import Case
-from opconform.inputs import expect, make_inputs
+from opconform.inputs import expect, make_inputs, make_signs
 from opconform.judge.comparison import Comparison
 from opconform.judge.location import locate
 from opconform.judge.outcome import Outcome, Returned
@@ -16,13 +16,14 @@ from opconform.reference.call import Array, Arrays
 from opconform.reference.formats import FORMATS
 from opconform.reference.operator import Mistake
 
-#: Makes the case's call again, on the inputs given.
-Rerun = Callable[[Arrays], Outcome]
+#: Makes another call on the same backend.
+Rerun = Callable[[Case, Arrays], Outcome]
 
 #: Errors beyond what a significand of this width would cause are not put down to precision.
 COARSEST_BITS = 5
 #: Without a rerun, this many wrong elements must be accounted for before chance is ruled out.
 CONVINCING = 4
+LAYOUT_KEYS = ("layout", "w_layout", "dy_layout")
 
 
 class Diagnosis:
@@ -36,81 +37,80 @@ class Diagnosis:
     def explain(self, name: str, wrong: Array) -> tuple[str, str]:
         """The explanation's id and text. With none, the id is "" and the text says what is seen."""
         where, about = locate(name, wrong), "" if name == "y" else f"in {name}, "
-        bits = self._precision(name, wrong)
-        # Small integers survive any lack of precision, so failing them shows another fault.
-        if (
-            self.rerun
-            and (bits or self.case.data.startswith("special"))
-            and name not in self._wrong_on_integers
-        ):
-            if bits:
+        bits, convincing = self._precision(name, wrong), wrong.sum() >= CONVINCING
+        if self.rerun:
+            if bits and name not in self._wrong_on_integers:
                 return "precision", about + self._lost_bits(name, bits)
-            return "special_values", f"only special values go wrong: {where}"
-        convincing = wrong.sum() >= CONVINCING
+            if self.case.data.startswith("special") and name not in self._wrong_when_ordinary:
+                return "special_values", f"it is right without the special values; {where}"
         if (self.rerun or convincing) and (mistake := self.mistake(name)):
-            return mistake.id, about + mistake.text
+            return mistake.id, about + mistake.text + (f"; {where}" if mistake.local else "")
         if not self.rerun:
-            return (
-                ("precision", about + self._lost_bits(name, bits))
-                if bits and convincing
-                else ("", where)
-            )
-        again = self.rerun(self.expected.inputs)
+            if bits and convincing and bits >= COARSEST_BITS:
+                return "precision", about + self._lost_bits(name, bits)
+            return "", where
+        again = self.rerun(self.case, self.expected.inputs)
         steady = isinstance(again, Returned) and np.array_equal(
             again.arrays[name], self.actual[name], equal_nan=True
         )
         return "", f"{where}; the values {'repeat' if steady else 'change'} when it is run again"
 
     def mistake(self, name: str) -> Mistake | None:
-        expected = self.expected
         for mistake in self.case.operator.mistakes(self.case):
-            modelled = mistake.evaluate(expected.inputs)
-            # A mistake that changes nothing here would "reproduce" any small error.
-            if (
-                _reproduces(modelled, expected, self.actual, name)
-                and not _reproduces(modelled, expected, expected.values, name)
-                and (not self.rerun or self._confirmed(mistake, name))
+            if _evidence(mistake, self.expected, self.actual, name) and (
+                not self.rerun or self._confirmed(mistake, name)
             ):
                 return mistake
         return None
 
     def _confirmed(self, mistake: Mistake, name: str) -> bool:
         """A few small integers can match by chance, so other data must bear the explanation out."""
-        tested = False
-        for other, outcome in self._trials:
-            modelled = mistake.evaluate(other.inputs)
-            if not (
-                isinstance(outcome, Returned) and _reproduces(modelled, other, outcome.arrays, name)
-            ):
-                return False
-            tested |= not _reproduces(modelled, other, other.values, name)
-        return tested
+        counts = [
+            _evidence(mistake, other, outcome.arrays, name)
+            if isinstance(outcome, Returned)
+            else None
+            for other, outcome in self._trials
+        ]
+        return None not in counts and any(counts)
 
     @cached_property
     def _trials(self) -> list[tuple[Expectation, Outcome]]:
         assert self.rerun
-        others = (replace(self.case, data="exact", seed=self.case.seed + n) for n in range(1, 5))
+        others = [replace(self.case, data="exact", seed=self.case.seed + n) for n in range(1, 5)]
         expectations = [expect(other, make_inputs(other)) for other in others]
-        return [(other, self.rerun(other.inputs)) for other in expectations]
+        return [(other, self.rerun(self.case, other.inputs)) for other in expectations]
 
     @cached_property
     def _wrong_on_integers(self) -> set[str]:
-        """The outputs that go wrong on sums so small that even bfloat16 holds them."""
-        assert self.rerun
+        """Small integers survive any lack of precision, so failing them shows another fault."""
         names = set()
-        for seed in (1, 2):
-            small = replace(self.case, data="exact", slope=(), dtype="bfloat16", seed=seed)
-            integers = make_inputs(small)
-            if not isinstance(outcome := self.rerun(integers), Returned):
-                return set(self.actual)
-            if wrong := Comparison(
-                Expectation(self.case, integers, "integer"), outcome.arrays
-            ).wrong:
-                bounds = expect(small, integers).bounds
-                names |= {
-                    name for name, mask in wrong.items() if (mask & (bounds[name] == 0)).any()
-                }
+        dense = {key: "contiguous" for key in LAYOUT_KEYS if getattr(self.case, key) == "broadcast"}
+        for seed, changes in enumerate([{}, dense, dense], 1):
+            case = replace(self.case, seed=seed, **changes)  # type: ignore[arg-type]
+            names |= self._wrong(case, Expectation(case, make_signs(case), "integer"))
         return names
+
+    @cached_property
+    def _wrong_when_ordinary(self) -> set[str]:
+        """The same call, with 1 for each special value, is the one that the claim is about."""
+        inputs = {
+            name: np.where((np.abs(array) >= 1) & (np.abs(array) <= 2), array, 1.0)
+            for name, array in self.expected.inputs.items()
+        }
+        return self._wrong_on_integers | self._wrong(
+            self.case, Expectation(self.case, inputs, "integer")
+        )
+
+    def _wrong(self, case: Case, expected: Expectation) -> set[str]:
+        """The outputs with a wrong element, among those small enough for any format to hold."""
+        assert self.rerun
+        if not isinstance(outcome := self.rerun(case, expected.inputs), Returned):
+            return set(self.actual)
+        wrong = Comparison(expected, outcome.arrays).wrong
+        if wrong and "broadcast" in case.layouts.values():  # Repeated terms do not cancel.
+            sums = case.operator.magnitudes(case, expected.inputs)
+            return {name for name, mask in wrong.items() if (mask & (sums[name] <= 256)).any()}
+        return set(wrong)
 
     def _precision(self, name: str, wrong: Array) -> float | None:
         """The effective bits, if rounding to a narrower format could have caused every error."""
@@ -129,11 +129,21 @@ class Diagnosis:
         return f"only about {bits:.0f} bits of precision, where {dtype} has {FORMATS[dtype].bits}"
 
 
-def _reproduces(modelled: Arrays, expected: Expectation, actual: Arrays, name: str) -> bool:
-    if name not in modelled or modelled[name].shape != actual[name].shape:
-        return False
+def _evidence(mistake: Mistake, expected: Expectation, actual: Arrays, name: str) -> int | None:
+    """How many wrong elements the mistake accounts for. None if any element contradicts it."""
+    modelled = mistake.evaluate(expected.inputs).get(name)
+    if modelled is None or modelled.shape != actual[name].shape:
+        return None
     # A mistake moves terms between elements, so each element's own bound does not carry over.
     bound: Array | float = 2 * expected.bounds[name].max(initial=0)
     if expected.nature != "integer":
-        bound += FORMATS[expected.outputs[name][1]].spacing(modelled[name])
-    return bool(agrees(actual[name], modelled[name], bound).all())
+        bound += FORMATS[expected.outputs[name][1]].spacing(modelled)
+    fits, value = agrees(actual[name], modelled, bound), expected.values[name]
+    if value.shape != modelled.shape:
+        return int(fits.size) if fits.all() else None
+    right = agrees(actual[name], value, bound)
+    if not (fits | right if mistake.local else fits).all():
+        return None
+    # Any number of faults give zeros, and a mistake that changes nothing "explains" small errors.
+    telling = ~right & ~agrees(modelled, value, bound) & ((modelled != 0) | mistake.zeroes)
+    return int(telling.sum())

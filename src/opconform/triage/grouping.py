@@ -33,7 +33,9 @@ def triage(
     deadline = time.monotonic() + seconds
     by_symptom: dict[object, list[Row]] = defaultdict(list)
     rest = []
-    for row in sorted(filter(failed, rows), key=lambda row: simplicity(row["case"])):
+    for row in sorted(
+        filter(failed, rows), key=lambda row: ("diagnosis" not in row, simplicity(row["case"]))
+    ):
         if known_too or "known" not in row:
             by_symptom[symptom(row), row.get("known")].append(row)
         else:

@@ -93,7 +93,10 @@ def _plainer(case: Case) -> Iterator[Change]:
         return
     ones, zeros = (1,) * case.rank, (0,) * case.rank
     yield from ({"dilation": ones}, {"stride": ones, "output_pad": zeros}, {"output_pad": zeros})
-    yield from ({"pad": ((0, 0),) * case.rank, "pad_mode": "zeros"}, {"pad": case.padding})
+    yield from (
+        {"pad": ((0, 0),) * case.rank, "pad_mode": "zeros"},
+        {"pad": case.explicit.pad, "output_pad": case.explicit.output_pad},
+    )
     yield {"pad": tuple((max(pair),) * 2 for pair in case.padding)}
     # A kernel of one tap fits wherever the padding or dilation was what made room.
     yield {"pad": ((0, 0),) * case.rank, "pad_mode": "zeros", "w": case.w[:2] + ones}

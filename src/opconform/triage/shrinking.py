@@ -34,11 +34,12 @@ class Shrinker:
         if row["status"] == "timeout":
             limit = min(self.policy.time_limit or HANG_SECONDS, HANG_SECONDS)
             self.policy = replace(self.policy, time_limit=limit)
-        wanted, known = symptom(row), row.get("known")
+        wanted, known, diagnosis = symptom(row), row.get("known"), row.get("diagnosis")
 
         def same(other: Row) -> bool:
-            # A new fault must not shrink into a known one.
-            return failed(other) and symptom(other) == wanted and other.get("known") == known
+            # A new fault must not shrink into a known one, nor until its diagnosis is lost.
+            alike = failed(other) and symptom(other) == wanted and other.get("known") == known
+            return alike and diagnosis in (None, other.get("diagnosis"))
 
         try:
             start = 0
