@@ -76,6 +76,19 @@ def test_torch_functional_shared_and_idle_layers(torch):
         find_layers(net)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_and_a_subclass_that_pads_for_itself(torch):
+    class Causal(torch.nn.Conv1d):
+        def _conv_forward(self, x, *weights):
+            return super()._conv_forward(torch.nn.functional.pad(x, (2, 0)), *weights)
+
+    x = torch.ones(1, 2, 5)
+    assert found(Causal(2, 2, 3), x) == [("Causal", "conv x=1x2x7 w=2x2x3 bias=yes")]
+    scripted = torch.jit.script(torch.nn.Sequential(torch.nn.Conv1d(2, 2, 3), torch.nn.PReLU()))
+    lines = [line for _, line in found(scripted, x)]
+    assert lines == ["conv x=1x2x5 w=2x2x3 bias=yes", "prelu x=1x2x3 w=1"]
+
+
 def test_torch_layout_autocast_and_unbatched_input(torch):
     conv, x = torch.nn.Conv2d(2, 3, 1, bias=False), torch.ones(1, 2, 4, 4)
     assert found(conv, x[0]) == [("Conv2d", "conv x=1x2x4x4 w=3x2x1x1")]

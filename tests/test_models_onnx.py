@@ -183,6 +183,41 @@ def test_subgraphs_and_functions():
     }
 
 
+@pytest.mark.parametrize("pad", [1, 0])
+def test_a_loop_is_checked_only_if_its_shapes_stay_the_same(pad):
+    kinds = onnx.TensorProto
+    turn, going = value("turn", (), kinds.INT64), value("going", (), kinds.BOOL)
+    step = [node("Conv", ["h", "w"], ["next"], pads=[pad] * 2), node("Not", ["going"], ["stop"])]
+    ends = [turn, going, value("h")], [value("stop", (), kinds.BOOL), value("next")]
+    nodes = [
+        constant("turns", 2),
+        node(
+            "Loop", ["turns", "", "x"], ["last"], "loop", body=helper.make_graph(step, "b", *ends)
+        ),
+        node("PRelu", ["last", "s"], ["y"]),
+    ]
+    assert found(build(nodes, (1, 2, 9), w=(2, 2, 3), s=1)) == {
+        "loop/body/next": "conv x=1x2x9 w=2x2x3 pad=1"
+        if pad
+        else "the shape of h cannot be inferred",
+        "y": "prelu x=1x2x9 w=1" if pad else "the shape of last cannot be inferred",
+    }
+
+
+@pytest.mark.parametrize(("condition", "x"), [(True, "2x3"), (False, "2x3x1")])
+def test_a_constant_condition_settles_the_shape_after_it(condition, x):
+    branches = {
+        name: helper.make_graph([node(op, ["x"], [op])], name, [], [value(op)])
+        for name, op in {"then_branch": "Squeeze", "else_branch": "Identity"}.items()
+    }
+    nodes = [
+        constant("condition", condition),
+        node("If", ["condition"], ["h"], **branches),
+        node("PRelu", ["h", "s"], ["y"]),
+    ]
+    assert found(build(nodes, (2, 3, 1), s=1)) == {"y": f"prelu x={x} w=1"}
+
+
 def test_external_data_is_read_only_for_shapes(tmp_path):
     nodes = [node("Reshape", ["x", "to"], ["r"]), node("Conv", ["r", "w"], ["y"])]
     model = build(nodes, (1, 400), w=(30, 4, 3))

@@ -268,7 +268,8 @@ def test_a_changed_export_is_refused(export):
     [
         ('"format": 1', '"format": 2', "upgrade"),
         ('"format"', "format", "not valid JSON"),
-        ('"cases"', '"items"', "not written by"),
+        ('"format": 1', '"format": null', "not written by"),
+        ('"cases"', '"items"', "a list of cases"),
         ('"inputs"', '"input"', "case 1 is damaged: it lacks 'inputs'"),
         ('"file": "cases', '"file": "../cases', "not one of its files"),
         ("pad=1", "pad=2", "have changed"),
@@ -299,6 +300,8 @@ def test_a_manifest_saved_by_an_editor(export):
         "conv x=1x2x6 w=2x2x2 pad=same_lower",
         "conv x=1x2x6 w=2x2x3 pad=2:1 pad_mode=circular",
         "conv_transpose x=1x2x4 w=2x3x3 stride=2 pad=0:1 output_pad=1",
+        "conv_transpose x=1x2x4 w=2x3x3 stride=2 pad=same output_pad=1",
+        "conv_transpose x=1x2x4 w=2x3x2 stride=3 pad=same_lower",
     ],
 )
 def test_the_onnx_layout_round_trip(export, line):

@@ -20,7 +20,7 @@ VECTORS = Path("opconform-vectors")
 
 
 def export(
-    profile: options.Profile = None,
+    profile: Annotated[str | None, Option(help="smoke (the default), standard or full.")] = None,
     cases: options.CaseFiles = None,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")] = VECTORS,
     onnx: Annotated[
@@ -34,7 +34,9 @@ def export(
     installed = bool(find_spec("onnx"))
     if onnx and not installed:
         raise UsageError("--onnx needs ONNX: try pip install onnx")
-    name, lines = select(profile, cases or ())
+    name, lines = select(
+        profile or (None if cases else "smoke"), cases or ()
+    )  # standard takes gigabytes
     from rich.progress import track
 
     shown = track(

@@ -85,8 +85,9 @@ def check_layers(
         )
     names = defaultdict(list)
     for layer in layers:
-        for data in DATA if layer.case else ():
-            names[replace(layer.case, data=data).line].append(layer.label)
+        if layer.case:
+            for data in DATA:
+                names[replace(layer.case, data=data).line].append(layer.label)
     labels = {line: _listed(found, ", ") for line, found in names.items()}
     plan = replace(plan, labels=labels, unchecked=unchecked(layers), revise=_as_a_layer)
     return ModelCheck(list(layers), run_cases(list(labels), plan, watch, triage))

@@ -16,7 +16,7 @@ from opconform.reference.call import Shape
 from opconform.syntax import make_case
 
 
-def _kinds(pattern: str) -> tuple[type, ...]:
+def _kinds(pattern: str) -> Any:
     names = (pattern.format(rank) for rank in (1, 2, 3))
     return tuple(getattr(keras.layers, name) for name in names if hasattr(keras.layers, name))
 

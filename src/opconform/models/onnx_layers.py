@@ -1,6 +1,6 @@
 """The layers of an ONNX model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx import TensorProto, helper
@@ -8,8 +8,9 @@ from onnx import TensorProto, helper
 from opconform.case import Case, shape_text
 from opconform.errors import UsageError
 from opconform.models.layers import RELATED, Layer, cropped_to, express, prelu_layer
-from opconform.models.onnx_graph import load, name_of, subgraphs
-from opconform.models.onnx_shapes import Types, infer, set_sizes, shape_of, types_in
+from opconform.models.onnx_graph import load
+from opconform.models.onnx_inputs import set_sizes
+from opconform.models.onnx_shapes import Types, infer, shape_of, walk
 from opconform.reference.call import Shape
 from opconform.syntax import make_case
 
@@ -34,7 +35,9 @@ def onnx_layers(
         (entry.version for entry in model.opset_import if entry.domain in STANDARD), default=0
     )
     layers = []
-    for name, node, types in _nodes(model.graph, {}, ""):
+    for name, _, node, types in walk(model.graph, {}):
+        if not RELATED.search(node.op_type):
+            continue
         operands = list(filter(None, node.input))
         if node.domain not in STANDARD or node.op_type not in OPS:
             operator = f"{node.domain}.{node.op_type}".lstrip(".")
@@ -49,15 +52,6 @@ def onnx_layers(
         else:
             layers.append(_layer(name, node, operands, types, opset))
     return layers
-
-
-def _nodes(graph: Any, outer: Types, path: str) -> Iterator[tuple[str, Any, Types]]:
-    types = types_in(graph, outer)
-    for node in graph.node:
-        if RELATED.search(node.op_type):
-            yield path + name_of(node), node, types
-        for branch, subgraph in subgraphs(node):
-            yield from _nodes(subgraph, types, f"{path}{name_of(node)}/{branch}/")
 
 
 def _layer(name: str, node: Any, operands: list[str], types: Types, opset: int) -> Layer:

@@ -1,7 +1,7 @@
 """Working out the shape of every tensor in an ONNX model, without running it."""
 
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping
 from copy import deepcopy
 from math import prod
 from typing import Any
@@ -11,10 +11,9 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from opconform.case import shape_text
-from opconform.errors import UsageError, unknown
+from opconform.errors import UsageError
 from opconform.models.layers import RELATED
-from opconform.models.onnx_graph import SMALL, graphs, subgraphs
+from opconform.models.onnx_graph import SMALL, graphs, name_of, subgraphs
 from opconform.reference.call import Shape
 
 #: From a tensor's name to its TypeProto.
@@ -35,78 +34,27 @@ def types_in(graph: Any, outer: Types) -> Types:
     return ChainMap(own, outer)
 
 
-def set_sizes(
-    model: Any, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
-) -> list[str]:
-    """Fix the inputs' sizes. Returns what is still open, with the option that would set it."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = {
-        value.name: value.type.tensor_type
-        for value in model.graph.input
-        if value.name not in weights and value.type.HasField("tensor_type")
-    }
-    declared = [
-        dim
-        for graph in graphs(model.graph)
-        for value in (*graph.input, *graph.output, *graph.value_info)
-        for dim in value.type.tensor_type.shape.dim
-    ]
-    names = dict.fromkeys(dim.dim_param for dim in declared if dim.dim_param)
-    for name in dims.keys() - names.keys():
-        if not names:
-            raise UsageError(f"the model has no named dimensions, so {name!r} cannot be set")
-        raise unknown("dimension", name, names)
-    if min((*dims.values(), *(n for shape in shapes.values() for n in shape)), default=1) < 1:
-        raise UsageError("a dimension must be at least 1")
-    sizes = dict(dims)
-    for name, shape in shapes.items():
-        if name not in inputs:
-            raise unknown("input", name, inputs)
-        _set_shape(name, inputs[name], tuple(shape), sizes)
-    for dim in declared:
-        if dim.dim_param in sizes:
-            dim.dim_value = sizes[dim.dim_param]
-        elif dim.HasField("dim_value") and dim.dim_value < 0:  # Some exporters' "any size".
-            dim.ClearField("dim_value")
-
-    wanted = []
-    for name, tensor in inputs.items():
-        spelt = [dim.dim_param or dim.dim_value or "?" for dim in tensor.shape.dim]
-        if "?" in spelt or not tensor.HasField("shape"):
-            wanted.append(f"--shape {name}={'x'.join(map(str, spelt)) or 'SHAPE'}")
-        else:
-            wanted += [f"--dim {dim}=N" for dim in spelt if isinstance(dim, str)]
-    return list(dict.fromkeys(wanted))
-
-
-def _set_shape(name: str, tensor: Any, shape: Shape, sizes: dict[str, int]) -> None:
-    if not tensor.HasField("shape"):
-        tensor.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
-    dims = tensor.shape.dim
-    spelt = "x".join(str(sizes.get(d.dim_param, d.dim_param) or d.dim_value or "?") for d in dims)
-    fixed = [
-        sizes.setdefault(d.dim_param, n) if d.dim_param else d.dim_value
-        for d, n in zip(dims, shape, strict=False)
-    ]
-    if len(dims) != len(shape) or any(0 < m != n for m, n in zip(fixed, shape, strict=True)):
-        raise UsageError(f"the input {name} is {spelt}, so it cannot be {shape_text(shape)}")
-    for dim, n in zip(dims, shape, strict=True):
-        dim.dim_value = n
-
-
 def infer(model: Any, trust_declared: bool) -> Any:
     """The model with all the shapes that follow from its inputs.
 
     The shapes that it declares may date from other input sizes, so they come last: for the
     outputs of operators that ONNX does not know, for instance.
     """
-    declared = {}
+    declared: dict[str, Any] = {}
     for graph in graphs(model.graph):
         declared |= {v.name: deepcopy(v.type) for v in (*graph.value_info, *graph.output)}
         graph.ClearField("value_info")
         for value in graph.output:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
+    model = _settle(model, set())
+    while trust_declared and _restore_first(model.graph, declared):
+        model = _settle(model, set())
+    return model
+
+
+def _settle(model: Any, assumed: set[str]) -> Any:
+    """Infer until nothing more follows. `assumed` names the loops that are already on trial."""
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     while True:
         try:
@@ -119,8 +67,57 @@ def infer(model: Any, trust_declared: bool) -> Any:
             raise UsageError(f"the model is not valid ONNX: {error}") from None
         if _fold(model.graph, {}, {}, opsets):
             continue
-        if not (trust_declared and _restore_first(model.graph, declared)):
+        for name in [name for name in _loops(model) if name not in assumed]:
+            if steady := _assume_steady(deepcopy(model), name, assumed):
+                model, assumed = steady, assumed | {name}
+                break
+        else:
             return model
+
+
+def _assume_steady(model: Any, name: str, assumed: set[str]) -> Any:
+    """The model, if one turn of this Loop gives back the shapes that it starts with."""
+    _, loop, body, types = _loops(model)[name]
+    shapes = [shape_of(types, start) for start in loop.input[2:]]
+    if None in shapes:
+        return None
+    for start, carried in zip(loop.input[2:], body.input[2:], strict=False):
+        carried.type.CopyFrom(types[start])
+    model = _settle(model, assumed | {name})
+    graph, loop, body, types = _loops(model)[name]
+    if shapes != [
+        shape_of(types_in(body, types), end.name) for end in body.output[1:][: len(shapes)]
+    ]:
+        return None
+    for start, result in zip(loop.input[2:], loop.output, strict=False):
+        _declare(graph, result, types[start])
+    return model
+
+
+def _loops(model: Any) -> dict[str, tuple[Any, Any, Any, Types]]:
+    """Each Loop's graph, node, body and the types in its scope, by its outputs."""
+    return {
+        "/".join(node.output): (graph, node, body, types)
+        for _, graph, node, types in walk(model.graph, {})
+        if node.op_type == "Loop"
+        for _, body in subgraphs(node)
+    }
+
+
+def walk(graph: Any, outer: Types, path: str = "") -> Iterator[tuple[str, Any, Any, Types]]:
+    """Every node, at any depth, with its full name, its graph and the types in its scope."""
+    types = types_in(graph, outer)
+    for node in graph.node:
+        name = path + name_of(node)
+        yield name, graph, node, types
+        for branch, subgraph in subgraphs(node):
+            yield from walk(subgraph, types, f"{name}/{branch}/")
+
+
+def _declare(graph: Any, name: str, type: Any) -> None:
+    entries = [value for value in (*graph.value_info, *graph.output) if value.name == name]
+    for value in entries or [graph.value_info.add(name=name)]:
+        value.type.CopyFrom(type)
 
 
 def _fold(graph: Any, outer: Types, known: Mapping[str, Any], opsets: dict[str, int]) -> bool:
@@ -136,8 +133,25 @@ def _fold(graph: Any, outer: Types, known: Mapping[str, Any], opsets: dict[str, 
         elif not inner and (tensor := _evaluate(node, types, values, opsets)):
             values[node.output[0]], folded = tensor, True
             node.CopyFrom(helper.make_node("Constant", [], node.output, node.name, value=tensor))
+        elif node.op_type == "If" and node.input and node.input[0] in values:
+            folded |= _follow_branch(graph, node, types, values[node.input[0]])
         folded |= any(inner)
     return folded
+
+
+def _follow_branch(graph: Any, node: Any, types: Types, condition: Any) -> bool:
+    """Where the branches of an If differ in shape, its outputs have those of the one taken."""
+    if condition.data_location:
+        return False
+    taken = "then_branch" if numpy_helper.to_array(condition).all() else "else_branch"
+    learnt = False
+    for branch in (subgraph for name, subgraph in subgraphs(node) if name == taken):
+        inner = types_in(branch, types)
+        for name, result in zip(node.output, branch.output, strict=False):
+            if shape_of(types, name) is None and shape_of(inner, result.name) is not None:
+                _declare(graph, name, inner[result.name])
+                learnt = True
+    return learnt
 
 
 def _evaluate(node: Any, types: Types, values: Mapping[str, Any], opsets: dict[str, int]) -> Any:
@@ -170,14 +184,9 @@ def _evaluate(node: Any, types: Types, values: Mapping[str, Any], opsets: dict[s
 
 def _restore_first(graph: Any, declared: Types) -> bool:
     """Give the first tensor that inference has left open the shape that the model declares."""
-    types = types_in(graph, {})
-    for node in graph.node:
-        if any(_restore_first(subgraph, declared) for _, subgraph in subgraphs(node)):
-            return True
+    for _, owner, node, types in walk(graph, {}):
         for name in node.output:
             if shape_of(types, name) is None and shape_of(declared, name) is not None:
-                (types[name] if name in types else graph.value_info.add(name=name).type).CopyFrom(
-                    declared.pop(name)
-                )
+                _declare(owner, name, declared.pop(name))
                 return True
     return False

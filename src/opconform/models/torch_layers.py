@@ -82,7 +82,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         module, inputs = self.running[-1]
         if transposed:
             arguments["output_pad"] = output_pad
-        elif inputs and any(type(module).forward is kind.forward for kind in _CONVOLUTIONS):
+        elif inputs and type(module) in _CONVOLUTIONS:
             # The layer may have padded x already. The case is the layer as its user wrote it.
             shape = shape[:2] + tuple(inputs[0].shape[2 - len(shape) :])
             arguments |= {"pad": module.padding, "pad_mode": module.padding_mode}

@@ -1,6 +1,6 @@
 """Writing cases out, with their inputs, expected outputs and bounds."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +12,8 @@ from opconform.case import Case
 from opconform.errors import UsageError
 from opconform.inputs import carrier, expect, make_inputs, tensors_of
 from opconform.reference import clauses
+from opconform.reference.bounds import Expectation
+from opconform.reference.call import Array
 from opconform.syntax import parse_case
 from opconform.vectors.manifest import (
     FORMAT,
@@ -63,14 +65,8 @@ def _export_case(case: Case, folder: Path, onnx: bool) -> Entry:
         )
         for name, (shape, dtype) in tensors.items()
     }
-    outputs = {}
     expected = expect(case, values) if case.computable else None
-    for name, (shape, dtype) in expected.outputs.items() if expected else ():
-        answers = [
-            Answer(value=keep(f"{name}.value{n}", value), bound=keep(f"{name}.bound{n}", bound))
-            for n, (value, bound) in enumerate(expected.answers(name))
-        ]
-        outputs[name] = Output(shape=list(shape), dtype=dtype, answers=answers)
+    outputs = _outputs(expected, keep) if expected else {}
 
     (folder / "cases" / id).mkdir(parents=True)
     for file, array in files.items():
@@ -98,6 +94,17 @@ def _export_case(case: Case, folder: Path, onnx: bool) -> Entry:
         entry["onnx"] = f"onnx/{id}"
         write_test(folder / entry["onnx"], case, values, expected.values["y"])
     return entry
+
+
+def _outputs(expected: Expectation, keep: Callable[[str, Array], str]) -> dict[str, Output]:
+    outputs = {}
+    for name, (shape, dtype) in expected.outputs.items():
+        answers = [
+            Answer(value=keep(f"{name}.value{n}", value), bound=keep(f"{name}.bound{n}", bound))
+            for n, (value, bound) in enumerate(expected.answers(name))
+        ]
+        outputs[name] = Output(shape=list(shape), dtype=dtype, answers=answers)
+    return outputs
 
 
 def _demand(case: Case) -> Literal["values", "refusal", "either"]:

@@ -86,15 +86,17 @@ def read_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder} is not a finished export: {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}") from None
-    if not (isinstance(manifest, dict) and manifest.keys() >= Manifest.__required_keys__):
-        raise UsageError(f"{path} was not written by opconform export")
+    if not (isinstance(manifest, dict) and isinstance(manifest.get("format"), int)):
+        raise UsageError(f"{path} was not written by opconform export: it has no format number")
     if manifest["format"] != FORMAT:
         raise UsageError(
             f"{path} is in vectors format {manifest['format']!r}, and this opconform reads format "
             f"{FORMAT}: upgrade opconform"
         )
-    if not (isinstance(manifest["cases"], list) and manifest["cases"]):
-        raise UsageError(f"{path} holds no cases")
+    if not (
+        isinstance(manifest.get("cases"), list) and manifest["cases"] and "profile" in manifest
+    ):
+        raise UsageError(f"{path} is damaged: it needs a profile and a list of cases")
     for number, entry in enumerate(manifest["cases"], 1):
         try:
             _check(entry)
@@ -105,7 +107,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _check(entry: Entry) -> None:
-    case = parse_case(entry["case"])
+    case = parse_case(str(entry["case"]))
     if not re.fullmatch(r"[\w-]+", entry["id"]):
         raise ValueError(f"its id is {entry['id']!r}")
     for name in files_of(entry):

@@ -47,6 +47,8 @@ def _nodes(case: Case) -> list[Any]:
     operands, operator = list(case.operands), OPERATORS[case.op]
     if case.op == "prelu":
         return [helper.make_node(operator, operands, ["y"])]
+    if case.transposed and (any(case.output_pad) or min(case.after) < 0):
+        case = case.explicit  # For `same` here, ONNX's checker and its text give different sizes.
     nodes = []
     attributes: dict[str, Any] = {
         "kernel_shape": case.kernel,

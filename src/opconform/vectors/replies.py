@@ -94,10 +94,10 @@ def _decoded(array: NDArray[Any], wanted: str) -> NDArray[Any]:
     """.npy has no bfloat16, so that comes as its bits, or widened to float32."""
     if wanted == "bfloat16":
         if array.dtype.name == "uint16":
-            return array.astype("uint16").view(ml_dtypes.bfloat16)
-        if array.dtype == "V2":  # How NumPy saves ml_dtypes' arrays.
-            return array.view(ml_dtypes.bfloat16)
-        if array.dtype.name == "float32":
+            array = array.astype("uint16").view(ml_dtypes.bfloat16)
+        elif array.dtype == "V2":  # How NumPy saves ml_dtypes' arrays.
+            array = array.view(ml_dtypes.bfloat16)
+        elif array.dtype.name == "float32":
             narrow = array.astype(ml_dtypes.bfloat16)
             return (
                 narrow if np.array_equal(narrow.astype("float32"), array, equal_nan=True) else array
