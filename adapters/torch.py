@@ -94,8 +94,7 @@ class Torch(Adapter):
                 *(case.dilation, case.groups, case.bias is not None, case.pad_mode, "meta"),
             )
             return torch.func.functional_call(layer, {"weight": w, "bias": bias}, x)
-        conv = getattr(F, f"conv{case.rank}d")
-        return conv(
+        return getattr(F, f"conv{case.rank}d")(
             x,
             w,
             bias,
@@ -111,8 +110,7 @@ class Torch(Adapter):
         extra = case.explicit.output_pad if case.computable else case.output_pad
         # The call crops what both sides have in common, and F.pad crops the rest.
         common = tuple(map(min, pairs))
-        conv = getattr(F, f"conv_transpose{case.rank}d")
-        y = conv(
+        y = getattr(F, f"conv_transpose{case.rank}d")(
             x,
             w,
             bias,

@@ -85,7 +85,7 @@ FAULTS = [
     Fault("padding beyond the kernel is shifted", "padding", f"{CONV} before[-1] > span[-1] and stride[-1] > 1 and pad_mode == 'zeros'", e.with_padding(lambda a, b: (a - 1, b + 1), -1), SIDE),
     Fault("negative padding clamped", "padding", f"{CONV} negative and max(stride) > 1", e.with_padding(lambda a, b: (max(a, 0), max(b, 0)))),
     Fault("circular taken as replicate in 3-D", "padding", "pad_mode == 'circular' and rank == 3 and groups > 1", e.with_arguments(lambda case: {"pad_mode": "replicate"}), ("padding_mode",)),
-    Fault("bias skipped in all-padding columns", "padding", f"{CONV} bias != None and before[-1] >= span[-1]", e.on_output("y", e.zeroed((..., 0)))),
+    Fault("bias skipped in all-padding columns", "padding", f"{CONV} bias != None and before[-1] >= span[-1]", e.on_output("y", e.zeroed((..., 0))), ("bias_missing",)),
     Fault("padding axes reversed", "padding", f"{TRANSPOSED} rank == 2 and before[0] != before[1] and size[0] == size[1]", e.with_arguments(lambda case: {"pad": case.padding[::-1]})),
 
     Fault("dx with an unflipped kernel", "backward", f"{CONV} grad and groups > 1 and rank == 3", e.only("dx", e.on_input("w", flip(2, 3, 4))), ("kernel_flipped",)),

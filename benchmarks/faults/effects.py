@@ -89,7 +89,8 @@ def narrow_accumulator(bits: int, rounding: Callable[[Array], Array] = np.rint) 
 
 def accepts(case: Case, inputs: Arrays) -> Arrays:
     """Missing validation: the call returns something."""
-    return {"y": np.zeros([max(n, 1) for n in case.output_shape])}
+    outputs = case.operator.outputs(case).items()
+    return {name: np.zeros([max(n, 1) for n in shape]) for name, (shape, _) in outputs}
 
 
 def refuses(error: type[Exception]) -> Kernel:

@@ -6,7 +6,7 @@ are dropped. What is left is the framework calls that the adapter makes for that
 
 import ast
 import builtins
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 _PURE = (
@@ -34,7 +34,7 @@ def fold(function: ast.FunctionDef, known: dict[str, Any]) -> ast.FunctionDef:
     pure = {name: getattr(builtins, name) for name in _PURE}
     folder = _Folder(_without(pure | known, stored(function.body)), _mutated(function))
     function.body = folder.block(function.body)
-    _drop_unread_literals(function)
+    _drop_unread_constants(function)
     return function
 
 
@@ -77,6 +77,8 @@ class _Folder(ast.NodeTransformer):
         return kept
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        if isinstance(node, ast.Pass):
+            return []
         if isinstance(node, ast.If):
             node.test = self.visit(node.test)
             if (test := self._value(node.test)) is not _UNKNOWN:
@@ -105,7 +107,8 @@ class _Folder(ast.NodeTransformer):
             isinstance(n, ast.Name | ast.Tuple | ast.Store) for n in ast.walk(node.targets[0])
         )
         if value is not _UNKNOWN and plain and len(node.targets) == 1 and not names & self.mutated:
-            bound = {"value": value}
+            # Folding may look at a value several times, which would use an iterator up.
+            bound = {"value": tuple(value) if isinstance(value, Iterator) else value}
             exec(f"{ast.unparse(node.targets[0])} = value", {}, bound)
             self.known |= {name: bound[name] for name in names}
 
@@ -166,9 +169,9 @@ def _mutated(function: ast.FunctionDef) -> set[str]:
     return {name for owner in owners for name in loaded(owner)}
 
 
-def _drop_unread_literals(function: ast.FunctionDef) -> None:
+def _drop_unread_constants(function: ast.FunctionDef) -> None:
     def needed(statement: ast.stmt) -> bool:
-        if not isinstance(statement, ast.Assign) or loaded(statement):
+        if not isinstance(statement, ast.Assign) or loaded(statement) - {*_PURE}:
             return True
         return bool(stored(statement.targets) & loaded(function))
 
