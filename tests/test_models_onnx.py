@@ -305,12 +305,14 @@ def test_unsupported_layers_and_absent_backends_are_not_a_pass(adapter):
 def test_the_command_names_failing_and_unchecked_layers(cli, tmp_path, adapter):
     model = small_net()
     model.graph.node.append(node("ConvInteger", ["y", "w"], ["z"], "quantised"))
+    model.graph.node.append(node("PRelu", ["y", "y"], ["p"], "each"))
     onnx.save(model, tmp_path / "m.onnx")
     faulty = adapter("y = y[..., ::-1] if case.stride[0] > 1 else y")
     done = cli(
         "model", "m.onnx", "--backend", faulty, "--shrink-seconds", 0, "--out", "r", status=1
     )
     assert "down: wrong_value" in done.stdout
+    assert "Checked in another shape:\n  each (x is 1x2x2x2" in done.stdout
     assert "quantised: the spec does not cover ConvInteger" in done.stdout
     table = load_results(tmp_path / "r")
     assert set(table[table.status != "pass"].label) == {"down"}

@@ -69,6 +69,8 @@ def _sizes(
 def _show_layers(checked: ModelCheck) -> None:
     terminal.console.print(f"\n{census(checked.layers)}", style="bold")
     _show("Not checked", (f"{name}: {why}" for name, why in checked.unchecked.items()), "yellow")
+    adapted = (layer.label for layer in checked.layers if layer.case and layer.note)
+    _show("Checked in another shape", adapted, "yellow")
     for run in checked.runs:
         on_this, name = ModelCheck(checked.layers, [run]), terminal.target_name(run.header)
         lacking = (f"{row['label']}: {row['message']}" for _, row in on_this.unsupported)
