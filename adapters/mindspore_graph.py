@@ -31,10 +31,10 @@ class MindSporeGraph(MindSpore):
     def differentiate(self, case: Case, operator: Function) -> Function:
         """A graph is compiled from a Cell's source, so the Cell stands in for `operator`."""
 
-        if case.op == "prelu":
-            return super().differentiate(case, PReLUNet())
-
         def step(dy: Any, x: Any, w: Any, bias: Any = None) -> Any:
+            if case.op == "prelu":
+                y, pull_back = ms.vjp(PReLUNet(), x, w)
+                return y, *pull_back(dy)
             net = _conv_net(case, w, bias)
             y, pull_back = ms.vjp(net, x, weights=net.trainable_params())
             (dx,), (dw, *dbias) = pull_back(dy)

@@ -140,9 +140,9 @@ class Mlx(Adapter):
 
 def _general(case: Case) -> bool:
     """Whether a transposed case is beyond `conv_transpose2d` and its kin, as documented."""
-    if any(case.output_pad) and "output_padding" not in mx.conv_transpose1d.__doc__:
+    if not case.symmetric or (case.groups > 1 and case.rank > 1):
         return True
-    return not case.symmetric or (case.groups > 1 and case.rank > 1)
+    return any(case.output_pad) and "output_padding" not in mx.conv_transpose1d.__doc__
 
 
 def _leave(case: Case, y: Any, bias: Any) -> Any:
