@@ -105,9 +105,7 @@ class Torch(Adapter):
         )
 
     def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
-        # An error must arrive unchanged, but a valid `same` is spelt out.
-        pairs = case.explicit.padding if case.computable else case.padding
-        extra = case.explicit.output_pad if case.computable else case.output_pad
+        pairs, extra = case.explicit.padding, case.explicit.output_pad
         # The call crops what both sides have in common, and F.pad crops the rest.
         common = tuple(map(min, pairs))
         y = getattr(F, f"conv_transpose{case.rank}d")(

@@ -108,10 +108,11 @@ class Expectation:
             yield Answer(flushes, name, finite & (sums > 0), value, lost)
             if flushed := self._flushed:
                 # A subnormal that compares as zero may still be passed through.
-                yield Answer(flushes, name, np.True_, flushed.values[name], result.smallest_normal)
+                slack = flushed.bounds[name] + lost + result.smallest_normal
+                yield Answer(flushes, name, np.True_, flushed.values[name], slack)
                 for choice in flushed.choices:
                     if choice.output == name:
-                        yield choice._replace(convention=flushes)
+                        yield choice._replace(convention=flushes, slack=choice.slack + slack)
 
         # Beside the largest finite values, a transform's error would excuse anything.
         largest_sum = sums.max(initial=0)

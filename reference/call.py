@@ -47,7 +47,7 @@ class Call:
     def transposed(self) -> bool:
         return self.op == "conv_transpose"
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """The number of spatial axes."""
         return len(self.size)
@@ -60,17 +60,17 @@ class Call:
     def in_channels(self) -> int:
         return self.x[1] if len(self.x) > 1 else 1
 
-    @property
+    @cached_property
     def out_channels(self) -> int:
         if len(self.w) < 2:
             return self.in_channels
         return self.w[1] * max(self.groups, 1) if self.transposed else self.w[0]
 
-    @property
+    @cached_property
     def size(self) -> Shape:
         return self.x[2:]
 
-    @property
+    @cached_property
     def kernel(self) -> Shape:
         """One length for each spatial axis of x, even if the weight has the wrong rank."""
         return (self.w[2:] + (1,) * self.rank)[: self.rank]
@@ -112,7 +112,8 @@ class Call:
         """The same call with its padding in numbers, and any run past the end as `output_pad`."""
         if not isinstance(self.pad, str):
             return self
-        extra = tuple(n - min(b, 0) for n, b in zip(self.output_pad, self.after, strict=True))
+        axes = zip(self.output_pad, self.after, strict=True)
+        extra = tuple(n if n < 0 else n - min(after, 0) for n, after in axes)  # An error stays one.
         return replace(self, pad=tuple((a, max(b, 0)) for a, b in self.padding), output_pad=extra)
 
     @property

@@ -5,6 +5,7 @@ and `weigh` are its two adjoints. Both convolutions and all their gradients are 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -90,15 +91,15 @@ def unpad(padded: Array, padding: Padding, mode: str = "zeros") -> Array:
     for axis, widths in enumerate(padding, 2):
         rows = padded.swapaxes(0, axis)
         folded = np.zeros((len(rows) - sum(widths), *rows.shape[1:]))
-        for source, row in zip(_sources(len(folded), widths, mode), rows, strict=True):
-            folded[source] += row
+        np.add.at(folded, _sources(len(folded), widths, mode), rows)
         padded = folded.swapaxes(0, axis)
     return padded
 
 
-def _sources(n: int, widths: tuple[int, int], mode: str) -> list[int]:
+@lru_cache
+def _sources(n: int, widths: tuple[int, int], mode: str) -> Any:
     """For each position on a padded axis, the position that it repeats."""
-    return list(np.pad(np.arange(n), widths, PAD_MODES[mode]))  # type: ignore[call-overload]
+    return np.pad(np.arange(n), widths, PAD_MODES[mode])  # type: ignore[call-overload]
 
 
 def correlate(padded: Array, w: Array, out: Shape, call: Call) -> Array:
@@ -112,16 +113,14 @@ def correlate(padded: Array, w: Array, out: Shape, call: Call) -> Array:
 
 def spread(y: Array, w: Array, size: Shape, call: Call) -> Array:
     """padded[n, c, i * stride + k * dilation] += w[o, c, k] * y[n, o, i]."""
-    padded = np.zeros((len(y), w.shape[1] * call.groups, *size))
-    for block, windows in _blocks(padded, y, call):
-        rows = y[block].reshape(len(windows), call.groups, len(w) // call.groups, -1)
+    shape = (len(y), w.shape[1] * call.groups, *size)
+    padded = np.zeros(prod(shape))
+    # The windows of an array of positions say where each product belongs.
+    for block, places in _blocks(np.arange(padded.size).reshape(shape), y, call):
+        rows = y[block].reshape(len(places), call.groups, len(w) // call.groups, -1)
         columns = w.reshape(call.groups, -1, w[0].size).swapaxes(1, 2) @ rows
-        columns = columns.reshape(windows.shape)
-        # Windows overlap, but the elements under one tap do not.
-        for tap in product(*map(range, call.kernel)):
-            at: Any = (slice(None), slice(None), *tap)
-            windows[at] += columns[at]
-    return padded
+        np.add.at(padded, places.ravel(), columns.ravel())
+    return padded.reshape(shape)
 
 
 def weigh(padded: Array, y: Array, call: Call) -> Array:
@@ -134,7 +133,7 @@ def weigh(padded: Array, y: Array, call: Call) -> Array:
     return w
 
 
-def _blocks(padded: Array, y: Array, call: Call) -> Iterator[tuple[tuple[slice, ...], Array]]:
+def _blocks(padded: Any, y: Array, call: Call) -> Iterator[tuple[tuple[slice, ...], Any]]:
     """Cut y into blocks. With each comes a view of its windows: (N, C, kernel..., out...)."""
     if not (padded.size and y.size):
         return
@@ -142,6 +141,7 @@ def _blocks(padded: Array, y: Array, call: Call) -> Iterator[tuple[tuple[slice, 
     steps = padded.strides[2:]
     windows: Array = np.ndarray(
         (*padded.shape[:2], *call.kernel, *y.shape[2:]),
+        dtype=padded.dtype,
         buffer=padded,
         strides=(
             *padded.strides[:2],

@@ -76,3 +76,19 @@ def test_a_hunt_writes_cases_that_run_can_repeat(cli, tmp_path):
     assert set(read_cases(path)) == {finding["smallest"]["case"] for finding in run.findings}
     assert (tmp_path / "hunt" / "report.html").exists()
     cli("run", "--backend", adapter, "--cases", path, "--shrink-seconds", 0, status=1)
+
+
+def test_tf32_on_a_gpu_is_one_finding_and_hides_no_other(tmp_path):
+    members = """
+    devices = classmethod(lambda cls: ["cuda"])
+    def conv(self, case, x, w):
+        x, w = (a.astype("float16") for a in (x, w))  # as many bits as TF32 has
+        y = reference.conv(x, w, None, case.stride, case.pad).astype("float32")
+        return y[..., ::-1] if case.stride == (2,) else y
+    """
+    lines = [f"conv x=2x{n}x9 w=4x{n}x3{data}" for n in range(1, 20) for data in ("", " data=real")]
+    found = findings(write_adapter(tmp_path, members=members), [*lines, f"{lines[0]} stride=2"])
+    precision, indexing = sorted(found, key=lambda finding: -len(finding["cases"]))
+    assert sorted(precision["cases"]) == sorted(lines[1::2])
+    assert "bits of precision" in precision["title"]
+    assert indexing["cases"] == [f"{lines[0]} stride=2"]

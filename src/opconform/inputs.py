@@ -5,6 +5,7 @@ follow, so no processor or NumPy release can change the result.
 """
 
 from collections.abc import Callable
+from functools import cache
 from hashlib import shake_128
 from math import prod
 from typing import Any
@@ -186,9 +187,7 @@ class _Source:
 
     def _integers(self, name: str, count: int, largest: int) -> Array:
         """Uniform on -largest..largest, without 0."""
-        draws = self._words(name, count, "u1") % (2 * largest)
-        choices: Array = np.array([*range(-largest, 0), *range(1, largest + 1)], float)
-        return choices[draws]
+        return _byte_table(largest).take(self._words(name, count, "u1"))
 
     def _thin(self, name: str, values: Array, density: float) -> None:
         """Zero all but about this share of the values, and always spare the luckiest few."""
@@ -199,6 +198,11 @@ class _Source:
     def _words(self, label: str, count: int, dtype: str) -> NDArray[Any]:
         stream = shake_128(f"{self.case.line}/{label}".encode())
         return np.frombuffer(stream.digest(count * int(dtype[-1])), dtype)
+
+
+@cache
+def _byte_table(largest: int) -> Array:
+    return np.resize([*range(-largest, 0), *range(1, largest + 1)], 256).astype(float)
 
 
 def _representable(values: Array, format: Format) -> Array:

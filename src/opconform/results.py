@@ -173,7 +173,7 @@ def read_run(path: Path) -> Run:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     header = _record(first).get("run")
-    if not (isinstance(header, dict) and {"format", "backend", "device"} <= header.keys()):
+    if not _has(header, ("format", "backend", "device")):
         stopped = f"the first line of {path} is damaged, so its {len(lines)} others cannot be used"
         return Run(
             Header(backend=path.name, device="unknown", id=path.name), end=End(stopped=stopped)
@@ -183,24 +183,28 @@ def read_run(path: Path) -> Run:
             f"{path} is in results format {header['format']}, and this opconform reads format "
             f"{FORMAT}: upgrade opconform"
         )
-    run, damaged = Run(Header(**header)), []  # type: ignore[typeddict-item]
+    run, damaged = Run(header), []
     for number, line in enumerate(lines, 2):
         record = _record(line)
-        if "case" in record and record.get("status") in _STATUSES:
+        if isinstance(record.get("case"), str) and record.get("status") in _STATUSES:
             run.rows.append(record)
-        elif "finding" in record:
+        elif _has(record.get("finding"), Finding.__required_keys__):
             run.findings.append(record["finding"])
-        elif "end" in record:
+        elif _has(record.get("end"), ()):
             run.end = record["end"]
         elif line.strip():
             damaged.append(number)
     if damaged:
-        problem = f"{len(damaged)} damaged lines in {path}, the first being line {damaged[0]}"
+        problem = f"{len(damaged)} damaged lines in {path}, from line {damaged[0]}"
         run.end["stopped"] = "; ".join(filter(None, [run.end.get("stopped"), problem]))
     return run
 
 
 _STATUSES = ("pass", "unsupported", ADAPTER_ERROR, *FAILURES)
+
+
+def _has(record: Any, keys: Iterable[str]) -> bool:
+    return isinstance(record, dict) and all(key in record for key in keys)
 
 
 def _record(line: bytes) -> Any:

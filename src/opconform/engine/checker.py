@@ -11,6 +11,7 @@ import numpy as np
 from opconform.adapter import Adapter, Function
 from opconform.case import Case, call_of
 from opconform.inputs import carrier, lay_out, layout_of, make_inputs, tensors_of
+from opconform.judge.comparison import identical
 from opconform.judge.outcome import Outcome, Raised, Returned
 from opconform.judge.verdict import judge, new_row
 from opconform.reference.call import Array, Arrays
@@ -69,7 +70,8 @@ class Checker:
             return Returned(arrays, {"y": adapter.dtype(named["y"])})
         if (place := adapter.device_of(named["y"])) != adapter.device and arrays["y"].size:
             return Raised(("FellBack",), f"it ran on {place}, not on {adapter.device}")
-        modified = (name for name, t in tensors.items() if _differs(adapter.array(t), inputs[name]))
+        after = {name: np.asarray(adapter.array(t), float) for name, t in tensors.items()}
+        modified = (name for name in after if not identical(after[name], inputs[name]))
         return Returned(arrays, {k: adapter.dtype(t) for k, t in named.items()}, tuple(modified))
 
     def sound(self) -> bool:
@@ -158,10 +160,3 @@ def _is_slip(adapter: Adapter, error: Exception) -> bool:
     if operation == "BINARY_OP":  # NumPy refuses mismatched shapes here.
         return isinstance(error, (*_SLIPS, TypeError))
     return "RAISE" not in operation
-
-
-def _differs(after: Any, before: Array) -> bool:
-    after = np.asarray(after, float)
-    if after.shape != before.shape:
-        return True
-    return not ((after == before).all() or np.array_equal(after, before, equal_nan=True))

@@ -73,7 +73,7 @@ class Pool:
             # Memory is looked at only between batches. A bloated worker runs dry and then goes.
             if not self.waiting or len(worker.tasks) > min(len(self.waiting) // 8, BATCH // 2):
                 continue
-            if not worker.ready or worker.memory() - worker.baseline < GROWTH_LIMIT:
+            if not worker.ready or worker.growth() < GROWTH_LIMIT:
                 worker.give(self._batch(policy))
             elif not worker.tasks:
                 self._dismiss(worker)
@@ -106,11 +106,18 @@ class Pool:
             yield from self._bury(worker, "crash", f"the process {worker.obituary()}", policy)
         if not worker.tasks or (silence := time.monotonic() - worker.heard) < 0.1:
             return None
-        if worker.memory() > machine.MEMORY // 2:
-            yield from self._bury(worker, "crash", "it took half of the machine's memory", policy)
+        if self._hoards(worker):
+            yield from self._bury(worker, "crash", "it was using up the machine's memory", policy)
         elif silence > (limit := self._limit(worker, policy)):
             yield from self._bury(worker, "timeout", f"no answer in {limit:.0f} s", policy)
         return None
+
+    def _hoards(self, worker: Worker) -> bool:
+        """Whether the workers have taken half of the memory between them, and this one the most."""
+        growths = {other: other.growth() for other in self.workers}
+        return sum(growths.values()) > machine.MEMORY // 2 and growths[worker] == max(
+            growths.values()
+        )
 
     def _limit(self, worker: Worker, policy: Policy) -> float:
         if not worker.ready:

@@ -87,7 +87,7 @@ class Worker:
         self.tasks: deque[Task] = deque()
         self.ready = False
         self.heard = time.monotonic()
-        self.baseline = 0  # its memory once it had started
+        self._baseline = 0  # its memory once it had started
         self._last_words = b""
 
     def give(self, tasks: list[Task]) -> None:
@@ -128,12 +128,12 @@ class Worker:
         return message
 
     def greeted(self) -> None:
-        self.ready, self.baseline = True, self.memory()
+        self.ready, self._baseline = True, self.growth()
         self._listen()
         self._last_words = b""
 
-    def memory(self) -> int:
-        return machine.resident_bytes(self.process.pid)
+    def growth(self) -> int:
+        return machine.resident_bytes(self.process.pid) - self._baseline
 
     def obituary(self) -> str:
         self.process.join(2)

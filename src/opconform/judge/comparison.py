@@ -12,6 +12,11 @@ from opconform.results import Evidence
 EXCERPT = 8
 
 
+def identical(a: Array, b: Array) -> bool:
+    """Quick where there is no NaN, which is nearly everywhere."""
+    return a.shape == b.shape and bool((same := a == b).all() or (same | (a != a) & (b != b)).all())
+
+
 class Comparison:
     """For outputs of the right shape: which elements no allowed answer accounts for."""
 
@@ -24,7 +29,7 @@ class Comparison:
     def _wrong(self, name: str) -> Any:
         expected, actual = self.expected, self.actual[name]
         choices = [choice for choice in expected.choices if choice.output == name]
-        if not choices and (actual == expected.values[name]).all():
+        if not choices and identical(actual, expected.values[name]):
             return None
         bound = expected.bounds[name]
         right = agrees(actual, expected.values[name], bound)

@@ -8,7 +8,7 @@ import numpy as np
 
 from opconform.case import Case
 from opconform.inputs import expect, make_inputs, make_signs
-from opconform.judge.comparison import Comparison
+from opconform.judge.comparison import Comparison, identical
 from opconform.judge.location import locate
 from opconform.judge.outcome import Outcome, Returned
 from opconform.reference.bounds import Expectation, agrees, effective_bits
@@ -50,9 +50,7 @@ class Diagnosis:
                 return "precision", about + self._lost_bits(name, bits)
             return "", where
         again = self.rerun(self.case, self.expected.inputs)
-        steady = isinstance(again, Returned) and np.array_equal(
-            again.arrays[name], self.actual[name], equal_nan=True
-        )
+        steady = isinstance(again, Returned) and identical(again.arrays[name], self.actual[name])
         return "", f"{where}; the values {'repeat' if steady else 'change'} when it is run again"
 
     def mistake(self, name: str) -> Mistake | None:
@@ -117,6 +115,8 @@ class Diagnosis:
         actual, value = self.actual[name], self.expected.values[name]
         if (bits := effective_bits(actual, value)) is None:
             return None
+        if self.case.operator.terms(self.case)[name] == 1:  # Elements left untouched say nothing.
+            bits = effective_bits(actual[wrong], value[wrong]) or bits
         # Rounding touches most elements a little; a misplaced term touches a few a lot.
         width = np.clip(bits - 3, COARSEST_BITS, FORMATS[self.expected.outputs[name][1]].bits)
         fits = agrees(actual, value, self.expected.loose_bound(name, 2.0**-width))
