@@ -71,7 +71,8 @@ class Paddle(Adapter):
             for tensor in tensors:
                 tensor.stop_gradient = False
             y = operator(*tensors)
-            return y, *paddle.grad(y, tensors, dy)
+            # If y has the wrong shape, dy would overrun it: Paddle does not compare the two.
+            return y, *paddle.grad(y, tensors, dy if dy.shape == y.shape else None)
 
         return step
 
