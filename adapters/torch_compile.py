@@ -18,7 +18,9 @@ class TorchCompile(Torch):
     preload = ("torch._inductor.compile_fx",)
 
     def compile(self, case: Case, operator: Function) -> Function:
-        # After a few recompilations of one function, torch would silently run it eagerly.
-        torch.compiler.reset()
-        compiled: Function = torch.compile(operator)
+        # Dynamo would stop at this adapter's own Python and run the call eagerly. Put in the graph
+        # whole, it is traced below Dynamo, where only the framework's calls are seen.
+        traced = torch.compiler.allow_in_graph(lambda *tensors: operator(*tensors))
+        torch.compiler.reset()  # It recompiles one function only a few times.
+        compiled: Function = torch.compile(lambda *tensors: traced(*tensors), fullgraph=True)
         return compiled

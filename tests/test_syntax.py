@@ -58,7 +58,7 @@ def test_lines_as_people_type_them(typed):
         ("prelu x=99999x99999 w=1", "9,999,800,001 elements"),
         ("conv x=1x1x3 w=1x1x1 stride=999999999999 pad=999999999999", "the padded tensor"),
         ("conv_transpose x=1x1x3 w=1x1x1 stride=999999999999", "the output"),
-        ("conv x=1x1x16000x16000 w=1x1x999x999", "multiplications"),
+        ("conv x=1x1x10000x10000 w=1x1x999x999", "multiplications"),
         (f"prelu x={'1x' * 49}1 w=1", "50 axes"),
     ],
 )

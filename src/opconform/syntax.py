@@ -16,7 +16,7 @@ from opconform.reference.operators import OPERATORS
 
 #: A case past these limits is refused before anything is allocated.
 MAX_AXES = 8
-MAX_ELEMENTS = 2**28
+MAX_ELEMENTS = 2**27
 MAX_WORK = 2**40
 
 _SWITCH = {"yes": True, "true": True, "no": False, "false": False}
