@@ -15,6 +15,7 @@ from opconform.machine import cache_folder
 class MindSporeGraph(MindSpore):
     sample = 8
     strided = False
+    time_limit = 180.0  # A grouped Conv3d compiles one convolution for each group.
 
     def __init__(self, device: str) -> None:
         super().__init__(device)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any
 
 import mlx.core as mx
@@ -13,7 +14,7 @@ from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last
 from opconform.case import Case
 
-PAD_MODES = {"reflect": "reflect", "replicate": "edge"}
+PAD_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class Mlx(Adapter):
@@ -24,7 +25,7 @@ class Mlx(Adapter):
         return ["cpu", "cuda"] if mx.default_device() == mx.gpu else ["cpu"]
 
     def version(self) -> str:
-        return str(mx.__version__)
+        return metadata.version("mlx")
 
     def device_name(self) -> str:
         if self.device == "cpu":
@@ -46,7 +47,7 @@ class Mlx(Adapter):
             return "MLX convolves over 1 to 3 axes"
         if case.rank == 3 and case.groups > 1:
             return "MLX has no grouped 3-D convolution"
-        if case.pad_mode != "zeros" and f"'{PAD_MODES.get(case.pad_mode)}'" not in mx.pad.__doc__:
+        if case.pad_mode != "zeros" and not _offers(mx.pad, PAD_MODES[case.pad_mode]):
             return f"mx.pad has no {case.pad_mode} mode"
         if case.violation and case.violation.id == "E9" and _general(case):
             return "mx.conv_general has no output_pad argument to check"
@@ -73,7 +74,7 @@ class Mlx(Adapter):
 
     def differentiate(self, case: Case, operator: Function) -> Function:
         def step(dy: Any, *tensors: Any) -> Any:
-            (y,), gradients = mx.vjp(operator, tensors, [dy])
+            (y,), gradients = mx.vjp(operator, list(tensors), [dy])
             return y, *gradients
 
         return step
@@ -91,8 +92,8 @@ class Mlx(Adapter):
             x = mx.pad(x, [(0, 0), *case.padding, (0, 0)], PAD_MODES[case.pad_mode])
             padding = (0,) * case.rank
         elif not case.symmetric:
-            padding = (case.before, case.after)
-            y = mx.conv_general(x, w, case.stride, padding, case.dilation, groups=case.groups)
+            sides = (case.before, case.after)
+            y = mx.conv_general(x, w, case.stride, sides, case.dilation, groups=case.groups)
             return _leave(case, y, bias)
         y = getattr(mx, f"conv{case.rank}d")(
             x,
@@ -142,7 +143,12 @@ def _general(case: Case) -> bool:
     """Whether a transposed case is beyond `conv_transpose2d` and its kin, as documented."""
     if not case.symmetric or (case.groups > 1 and case.rank > 1):
         return True
-    return any(case.output_pad) and "output_padding" not in mx.conv_transpose1d.__doc__
+    return any(case.output_pad) and not _offers(mx.conv_transpose1d, "output_padding")
+
+
+def _offers(function: Function, option: str) -> bool:
+    """Options differ by release, and a compiled function's signature is its doc's first line."""
+    return option in str(function.__doc__).partition("\n")[0]
 
 
 def _leave(case: Case, y: Any, bias: Any) -> Any:
