@@ -31,7 +31,7 @@ def profile(name: str) -> list[str]:
     """Canonical lines. Those of one call are adjacent, and share a compiled kernel."""
     if name not in PROFILES:
         raise unknown("profile", name, PROFILES)
-    lines = [*_read("sources"), *_read("smoke")]
+    lines = [*sources(), *_read("smoke")]
     for op in OPERATORS:
         lines += with_data(_read(op)[:20])
     if name != "smoke":
@@ -45,6 +45,11 @@ def profile(name: str) -> list[str]:
         dice = Dice("full classic")
         lines += with_data(classic(dice).line for _ in range(FULL_CLASSICS))
     return list(dict.fromkeys(lines))
+
+
+def sources() -> list[str]:
+    """The cases that state the spec's sources, which even a slow backend runs."""
+    return _read("sources")
 
 
 def with_data(calls: Iterable[str]) -> Iterator[str]:

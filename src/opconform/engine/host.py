@@ -23,6 +23,7 @@ from opconform.errors import BackendError, UsageError
 from opconform.judge.verdict import new_row
 from opconform.repro.script import write_script
 from opconform.results import Row
+from opconform.suites.profiles import sources
 from opconform.syntax import parse_case
 
 
@@ -61,6 +62,7 @@ class Host:
         if policy.sampled and (n := self.adapter.sample) > 1:
             reason = f"this slow mode runs 1 in {n} of a profile's calls; --cases runs any"
             left_out = {line for line in lines if crc32(call_of(line).encode()) % n}
+            left_out -= set(sources())
             yield [new_row(parse_case(line), "unsupported", reason) for line in sorted(left_out)]
             lines = [line for line in lines if line not in left_out]
         for module in self.adapter.preload if len(lines) > 1 else ():
