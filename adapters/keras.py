@@ -10,7 +10,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import keras
 
-from opconform.adapter import Adapter
+from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
 from opconform.case import Case
 
@@ -38,7 +38,18 @@ class Keras(Adapter):
     preload = ("tensorflow", *Host.preload)  # Keras looks for it on every backend.
     devices, device_name, device_of = Host.devices, Host.device_name, Host.device_of
     tensor, array, dtype = Host.tensor, Host.array, Host.dtype
-    prepare, compile, differentiate = Host.prepare, Host.compile, Host.differentiate
+    prepare, differentiate = Host.prepare, Host.differentiate
+
+    def _placed(self, case: Case, operator: Function) -> Function:
+        """On torch, Keras would move every tensor to the best device that it can find."""
+
+        def placed(*tensors: Any) -> Any:
+            with keras.device(self.device):
+                return operator(*tensors)
+
+        return placed
+
+    compile = _placed if BACKEND == "torch" else Host.compile
 
     def version(self) -> str:
         if keras.backend.backend() != BACKEND:  # Only in a standalone script.
@@ -80,9 +91,8 @@ class Keras(Adapter):
         if case.pad_mode != "zeros":
             x = keras.ops.pad(x, ((0, 0), *case.padding, (0, 0)), PAD_MODES[case.pad_mode])
         elif _padding(case) is None:
-            x = getattr(keras.layers, f"ZeroPadding{case.rank}D")(_margins(case), dtype=case.dtype)(
-                x
-            )
+            pad = getattr(keras.layers, f"ZeroPadding{case.rank}D")
+            x = pad(_margins(case), dtype=case.dtype)(x)
         if _depthwise(case):
             multiplier = case.out_channels // case.groups
             w = keras.ops.reshape(w, (*case.kernel, case.groups, multiplier))
@@ -137,7 +147,7 @@ def _margins(case: Case) -> Any:
 
 def _output_padding(case: Case) -> dict[str, Any]:
     """The argument, unless it is the default: that fills the output out to a whole stride."""
-    amounts = case.explicit.output_pad if case.computable else case.output_pad
+    amounts = case.explicit.output_pad
     default = tuple(max(s - k, 0) for s, k in zip(case.stride, case.span, strict=True))
     return {} if _padding(case) == "same" or amounts == default else {"output_padding": amounts}
 
