@@ -10,6 +10,7 @@ import pytest
 from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import machine
+from opconform.engine.backend import Backend
 from opconform.engine.pool import Policy
 from opconform.engine.session import Plan, exit_status, run_cases
 from opconform.results import read_runs
@@ -215,3 +216,18 @@ def wait_until(condition):
             return
         time.sleep(0.05)
     pytest.fail("it never happened")
+
+
+def test_a_deadline_does_not_lose_a_failure_that_awaits_its_retry(tmp_path):
+    marker = tmp_path / "retrying"
+    planted = f"""
+    if os.path.exists({str(marker)!r}):
+        time.sleep(600)
+    open({str(marker)!r}, "w")
+    os.abort()
+    """
+    with Backend(write_adapter(tmp_path, planted)) as backend:
+        backend.describe("cpu")
+        ((row,),) = backend.check("cpu", LINES[:1], Policy(1), time.monotonic() + 3)
+    assert row["status"] == "crash"
+    assert "retry" not in row

@@ -118,8 +118,9 @@ class Backend:
                 try:
                     yield reply
                 except GeneratorExit:
-                    break
-            self._cancel()
+                    self._cancel()
+                    return
+            yield from self._cancel()
         except (EOFError, OSError):
             if self._pipe.closed:
                 raise BackendError(f"{self.name} has been closed") from None
@@ -133,11 +134,14 @@ class Backend:
             raise reply
         return reply
 
-    def _cancel(self) -> None:
-        if self._pipe.closed:
-            return
-        self._pipe.send(None)
-        while self._pipe.poll(5):
-            if self._receive() is None:
-                return
-        self.close()  # It is stuck, in its import for instance.
+    def _cancel(self) -> list[Any]:
+        """Stop the request, and return the replies that were still to come."""
+        replies: list[Any] = []
+        if not self._pipe.closed:
+            self._pipe.send(None)
+            while self._pipe.poll(5):
+                if (reply := self._receive()) is None:
+                    return replies
+                replies.append(reply)
+            self.close()  # It is stuck, in its import for instance.
+        return replies

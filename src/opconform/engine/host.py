@@ -2,8 +2,8 @@
 
 import gc
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -30,7 +30,10 @@ from opconform.syntax import parse_case
 class Host:
     """Each public method is a request. It yields its replies."""
 
-    def __init__(self, spec: str, name: str, deviation_files: list[Path] | None) -> None:
+    def __init__(
+        self, pipe: Connection, spec: str, name: str, deviation_files: list[Path] | None
+    ) -> None:
+        self.pipe = pipe
         try:
             self.adapter = registry.load(spec)
         except BackendError:
@@ -62,13 +65,15 @@ class Host:
         if policy.sampled and (n := self.adapter.sample) > 1:
             reason = f"this slow mode runs 1 in {n} of a profile's calls; --cases runs any"
             left_out = {line for line in lines if crc32(call_of(line).encode()) % n}
-            left_out -= set(sources())
-            yield [new_row(parse_case(line), "unsupported", reason) for line in sorted(left_out)]
+            if left_out := left_out - set(sources()):
+                yield [
+                    new_row(parse_case(line), "unsupported", reason) for line in sorted(left_out)
+                ]
             lines = [line for line in lines if line not in left_out]
         for module in self.adapter.preload if len(lines) > 1 else ():
             with suppress(ImportError):  # Another release of the framework may not have it.
                 import_module(module)
-        yield from self._pool(device).run(lines, policy)
+        yield from filter(None, self._pool(device).run(lines, policy, cancelled=self.pipe.poll))
 
     def script(self, device: str, line: str) -> Iterator[str]:
         try:
@@ -87,7 +92,7 @@ class Host:
 def serve(pipe: Connection) -> None:
     """Answer each request with its replies, then None or an error. Being sent None cancels."""
     try:
-        host = Host(*pipe.recv())
+        host = Host(pipe, *pipe.recv())
     except (BackendError, UsageError) as error:
         pipe.recv()  # The first request takes the blame.
         return pipe.send(error)
@@ -100,14 +105,10 @@ def serve(pipe: Connection) -> None:
             pool.close()
 
 
-def _answer(pipe: Connection, replies: Generator[Any, None, None]) -> None:
+def _answer(pipe: Connection, replies: Iterator[Any]) -> None:
     try:
-        with closing(replies):
-            for reply in replies:
-                if reply != []:
-                    pipe.send(reply)
-                if pipe.poll():
-                    break
+        for reply in replies:
+            pipe.send(reply)
     except (BackendError, UsageError) as error:
         pipe.send(error)
     else:

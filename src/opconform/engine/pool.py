@@ -3,7 +3,7 @@
 import select
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from opconform import machine
@@ -43,16 +43,20 @@ class Pool:
         self.waiting: deque[Task] = deque()
         self.lonely: deque[Task] = deque()  # these need a fresh worker each
 
-    def run(self, lines: list[str], policy: Policy) -> Iterator[list[Row]]:
-        """Yield rows as they come, and an empty list now and then while there are none."""
+    def run(
+        self, lines: list[str], policy: Policy, cancelled: Callable[[], bool]
+    ) -> Iterator[list[Row]]:
+        """Yield rows as they come."""
         (self.lonely if policy.alone else self.waiting).extend(map(Task, lines))
         try:
-            while self._feed(policy):
+            while not cancelled() and self._feed(policy):
                 if len(self.waiting) > BATCH:
                     time.sleep(0.004)  # Waking for every row would take a tenth of a core.
                 busy = [worker for worker in self.workers if worker.tasks]
                 select.select([end for w in busy for end in (w.pipe, w.stderr)], [], [], 0.1)
                 yield [row for worker in busy for row in self._collect(worker, policy)]
+            unfinished = [*self.lonely, *(task for worker in self.workers for task in worker.tasks)]
+            yield [task.first for task in unfinished if task.first]  # Failures that got no retry.
         finally:
             for worker in [worker for worker in self.workers if worker.tasks]:
                 self._dismiss(worker)
