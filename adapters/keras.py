@@ -74,7 +74,7 @@ class Keras(Adapter):
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.op != "prelu" and _padding(case) is None
+        return case.op != "prelu" and not _padding(case)
 
     def prelu(self, case: Case, x: Any, w: Any) -> Any:
         """The layer has a slope for each element of a batch item, unless axes share them."""
@@ -90,7 +90,7 @@ class Keras(Adapter):
         w = keras.ops.transpose(w, kernel_first(len(case.w)))
         if case.pad_mode != "zeros":
             x = keras.ops.pad(x, ((0, 0), *case.padding, (0, 0)), PAD_MODES[case.pad_mode])
-        elif _padding(case) is None:
+        elif not _padding(case):
             pad = getattr(keras.layers, f"ZeroPadding{case.rank}D")
             x = pad(_margins(case), dtype=case.dtype)(x)
         if _depthwise(case):
@@ -113,7 +113,7 @@ class Keras(Adapter):
             filters=case.out_channels, **_arguments(case), **_output_padding(case)
         )
         y = self._call(layer, x.shape, x, w, bias)
-        if _padding(case) is None:
+        if not _padding(case):
             y = getattr(keras.layers, f"Cropping{case.rank}D")(_margins(case), dtype=case.dtype)(y)
         return keras.ops.transpose(y, channels_first(len(case.x)))
 
