@@ -62,5 +62,6 @@ def obituary(exit_code: int | None, last_words: bytes) -> str:
     cause = f"exited with status {exit_code}"
     if exit_code is not None and exit_code < 0:
         cause = f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-    lines = last_words.decode(errors="replace").strip().splitlines()
-    return f"{cause}; its last output: {' | '.join(lines[-3:])[-400:]}" if lines else cause
+    lines = [line.strip() for line in last_words.decode(errors="replace").splitlines()]
+    lines = [line[:200] for line in lines if line and not line.startswith(("@", "***"))]  # no stack
+    return f"{cause}; its last output: {' | '.join(lines[-5:])}" if lines else cause

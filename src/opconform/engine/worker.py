@@ -150,6 +150,6 @@ class Worker:
 
     def _listen(self) -> None:
         try:
-            self._last_words = (self._last_words + os.read(self.stderr.fileno(), 1 << 20))[-2000:]
+            self._last_words = (self._last_words + os.read(self.stderr.fileno(), 1 << 20))[-8000:]
         except BlockingIOError:
             return
