@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import sys
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 # Keras can run on OpenVINO, which reports to Intel on import unless this module is missing.
@@ -18,6 +19,7 @@ keras.config.set_image_data_format("channels_last")  # The default, whatever ker
 
 BACKEND = keras.backend.backend()
 HOSTS = {"tensorflow": "TensorFlow", "torch": "Torch", "jax": "Jax"}
+HAS_OUTPUT_PADDING = "output_padding" in signature(keras.layers.Conv2DTranspose.__init__).parameters
 #: The modes of `keras.ops.pad` on each backend. The others have NumPy's.
 PAD_MODES = {
     "tensorflow": {"reflect": "reflect"},
@@ -69,6 +71,8 @@ class Keras(Adapter):
             return "Keras's layers take a stride or a dilation, not both"
         if case.transposed and case.groups != 1:
             return "Keras has no grouped transposed convolution"
+        if case.transposed and _output_padding(case) and not HAS_OUTPUT_PADDING:
+            return "this release's layers have no output_padding"
         if case.pad_mode not in ("zeros", *PAD_MODES):
             return f"keras.ops.pad has no {case.pad_mode} mode on {BACKEND}"
         return None
