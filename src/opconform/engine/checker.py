@@ -3,6 +3,7 @@
 import dis
 import re
 import traceback
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,8 +29,8 @@ class AdapterError(Exception):
 
 
 class Checker:
-    def __init__(self, adapter: Adapter) -> None:
-        self.adapter = adapter
+    def __init__(self, adapter: Adapter, heartbeat: Callable[[], None] = lambda: None) -> None:
+        self.adapter, self.heartbeat = adapter, heartbeat
         self.raised = False
         self._compiled: dict[str, Function] = {}
 
@@ -40,7 +41,7 @@ class Checker:
             with np.errstate(all="ignore"):
                 inputs = make_inputs(case)
                 outcome = self.call(case, inputs)
-                row = judge(case, inputs, outcome, self.adapter.device, self.call)
+                row = judge(case, inputs, outcome, self.adapter.device, self._rerun)
             if case.computable and self.adapter.composed(case):
                 row["composed"] = True
             return row
@@ -73,6 +74,11 @@ class Checker:
         after = {name: np.asarray(adapter.array(t), float) for name, t in tensors.items()}
         modified = (name for name in after if not identical(after[name], inputs[name]))
         return Returned(arrays, {k: adapter.dtype(t) for k, t in named.items()}, tuple(modified))
+
+    def _rerun(self, case: Case, inputs: Arrays) -> Outcome:
+        """A diagnosis makes several calls, and each has a time limit of its own."""
+        self.heartbeat()
+        return self.call(case, inputs)
 
     def sound(self) -> bool:
         """Whether the next case can be trusted. A CUDA error, for one, outlasts its cause."""

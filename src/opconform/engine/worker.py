@@ -56,7 +56,7 @@ def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connectio
     corrupting = [entry for entry in deviations if entry.corrupts_memory]
     pipe.send((header, deviations))
 
-    checker = Checker(adapter)
+    checker = Checker(adapter, heartbeat=lambda: pipe.send(None))
     while True:
         for case in map(parse_case, pipe.recv()):
             row = checker.check(case)
@@ -100,7 +100,7 @@ class Worker:
             return  # It has died, which the next `receive` reports.
 
     def receive(self) -> Any:
-        """The next message, or None if there is none yet. Raises EOFError if the worker is dead."""
+        """The next message: None if there is none, or a heartbeat. Raises EOFError if it died."""
         if not select.select([self.pipe], [], [], 0)[0]:
             self._listen()
             if self.process.is_alive() or self.pipe.poll():
