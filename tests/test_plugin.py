@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pytest
 from kernels import rows_of_width, write_adapter, write_cases
 
+import pytest
 from opconform import load_results
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +27,7 @@ def run_pytest(tmp_path):
 
     def run(*arguments, status, backend=adapter):
         command = [sys.executable, "-m", "pytest", "-o", f"cache_dir={tmp_path}/cache"]
-        command += ["--backend", backend, "--cases", cases, *arguments]
+        command += [f"--backend={backend}", f"--cases={cases}", *arguments]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-import pytest
 from kernels import write_adapter
 
+import pytest
 from opconform import parse_case
 from opconform.engine.pool import Policy
 from opconform.engine.session import Plan, run_cases
@@ -58,7 +58,7 @@ def test_many_failures_from_two_faults_are_two_findings(tmp_path):
     assert sum(len(finding["cases"]) for finding in found) > 80
     assert [finding["needs"] for finding in found] == [
         ["a stride", "groups"],
-        ["padding", "reflect padding"],
+        ["reflect padding"],
     ]
 
 

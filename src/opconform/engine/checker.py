@@ -148,7 +148,8 @@ def _is_slip(adapter: Adapter, error: Exception) -> bool:
 
     It is if the adapter's own code (or ours) raised it without meaning to, not something it called.
     """
-    if error.__cause__ or hasattr(error, "__notes__"):  # A framework has edited the traceback.
+    # A framework that has raised it anew, or added a note, may have edited the traceback.
+    if error.__suppress_context__ or hasattr(error, "__notes__"):
         return False
     last = error.__traceback__
     assert last

@@ -105,10 +105,10 @@ class Diagnosis:
         if not isinstance(outcome := self.rerun(case, expected.inputs), Returned):
             return set(self.actual)
         wrong = Comparison(expected, outcome.arrays).wrong
+        sizes = {name: 2 * np.abs(value) for name, value in expected.values.items()}
         if wrong and "broadcast" in case.layouts.values():  # Repeated terms do not cancel.
-            sums = case.operator.magnitudes(case, expected.inputs)
-            return {name for name, mask in wrong.items() if (mask & (sums[name] <= 256)).any()}
-        return set(wrong)
+            sizes = case.operator.magnitudes(case, expected.inputs)
+        return {name for name, mask in wrong.items() if (mask & (sizes[name] <= 256)).any()}
 
     def _precision(self, name: str, wrong: Array) -> float | None:
         """The effective bits, if rounding to a narrower format could have caused every error."""

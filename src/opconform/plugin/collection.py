@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-
 from opconform import machine
 from opconform.engine.pool import Policy
 from opconform.engine.session import Plan, Target, open_targets
@@ -52,7 +51,7 @@ class Check(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{self.target.name} {self.line}"
+        return self.path, 0, self.name
 
 
 class Collection:
@@ -80,7 +79,7 @@ class Collection:
         return "\n".join(problems) or (name, lines, targets)
 
     def pytest_pycollect_makeitem(
-        self, collector: pytest.Collector, name: str, obj: object
+        self, collector: pytest.Collector, obj: object
     ) -> list[Check] | None:
         if not isinstance(obj, Checks):
             return None
@@ -90,7 +89,7 @@ class Collection:
         return [
             Check.from_parent(
                 collector,
-                name=f"{name}[{target.name}-{line}]",
+                name=f"{target.name} {line}",
                 collection=self,
                 target=target,
                 line=line,
