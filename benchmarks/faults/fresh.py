@@ -13,6 +13,7 @@ import numpy as np
 from faults.backend import Fault, Kernel, sound
 from faults.effects import (
     Edit,
+    accepts,
     narrow_accumulator,
     narrow_inputs,
     narrowed,
@@ -33,12 +34,6 @@ ZERO_PADDED = f'{CONV} and pad_mode == "zeros"'
 TRANSPOSED = f'op == "conv_transpose" and {_VALID}'
 PRELU = f'op == "prelu" and {_VALID}'
 MISPLACED = ("padding_side", "window_shifted")
-
-
-def unchecked(case: Case, inputs: Arrays) -> Arrays:
-    """Missing validation: the call returns something, with gradients if the case asks."""
-    outputs = case.operator.outputs(case)
-    return {name: np.zeros([max(n, 1) for n in shape]) for name, (shape, _) in outputs.items()}
 
 
 def within(index: Any, faulty: Kernel, name: str = "y") -> Kernel:
@@ -109,13 +104,13 @@ no_bias = on_input("bias", zeroed(...))
 
 # fmt: off
 FAULTS = [
-    Fault("1-D conv infers groups from surplus channels", "validation", 'op == "conv" and violation == "E5" and rank == 1 and groups == 1 and in_channels % w[1] == 0', unchecked),
-    Fault("pointwise conv broadcasts a bias of length 1", "validation", 'op == "conv" and violation == "E6" and bias == (1,) and taps == 1', unchecked),
-    Fault("strided fit check forgets the dilation", "validation", 'op == "conv" and violation == "E8" and max(stride) > 1 and all(kernel[i] <= size[i] + before[i] + after[i] for i in range(rank))', unchecked),
-    Fault("output_pad is checked against the largest stride", "validation", 'violation == "E9" and min(output_pad) >= 0 and max(output_pad) < max(stride)', unchecked),
-    Fault("only the first axis is checked for a zero dilation", "validation", 'op == "conv" and violation == "E2" and dilation[0] >= 1 and min(dilation) == 0', unchecked),
-    Fault("slopes that fit the last axis are accepted", "validation", 'violation == "P12" and rank >= 1 and w[0] == x[-1]', unchecked),
-    Fault("transposed float16 takes a float32 bias", "validation", 'op == "conv_transpose" and violation == "E7" and dtype == w_dtype == "float16" and bias_dtype == "float32"', unchecked),
+    Fault("1-D conv infers groups from surplus channels", "validation", 'op == "conv" and violation == "E5" and rank == 1 and groups == 1 and in_channels % w[1] == 0', accepts),
+    Fault("pointwise conv broadcasts a bias of length 1", "validation", 'op == "conv" and violation == "E6" and bias == (1,) and taps == 1', accepts),
+    Fault("strided fit check forgets the dilation", "validation", 'op == "conv" and violation == "E8" and max(stride) > 1 and all(kernel[i] <= size[i] + before[i] + after[i] for i in range(rank))', accepts),
+    Fault("output_pad is checked against the largest stride", "validation", 'violation == "E9" and min(output_pad) >= 0 and max(output_pad) < max(stride)', accepts),
+    Fault("only the first axis is checked for a zero dilation", "validation", 'op == "conv" and violation == "E2" and dilation[0] >= 1 and min(dilation) == 0', accepts),
+    Fault("slopes that fit the last axis are accepted", "validation", 'violation == "P12" and rank >= 1 and w[0] == x[-1]', accepts),
+    Fault("transposed float16 takes a float32 bias", "validation", 'op == "conv_transpose" and violation == "E7" and dtype == w_dtype == "float16" and bias_dtype == "float32"', accepts),
 
     Fault("3-D same puts the odd plane in front", "same", f'{ZERO_PADDED} and pad == "same" and rank == 3 and stride[0] == 2 and before[0] != after[0]', sides_swapped(0), MISPLACED),
     Fault("7x7 stem centres same whatever the stride", "same", f'{ZERO_PADDED} and pad == "same" and kernel == (7, 7) and stride == (2, 2) and size[-1] % 2 == 0', padded_before(lambda case: 3, -1), MISPLACED),
