@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 from kernels import rows_of_width, write_adapter, write_cases
 
-import pytest
 from opconform import load_results
 
 ROOT = Path(__file__).parents[1]
@@ -60,7 +60,7 @@ def test_serial_sharded_and_distributed_runs_hold_the_same_rows(run_pytest, cli,
         cli(*command, "--out", "shards", "--shard", shard)
     run_pytest("-n", "2", f"--out={tmp_path}/local", status=1)
     with ExitStack() as stack:
-        gateways = [f"--tx=socket=127.0.0.1:{start_gateway(stack)}//chdir={ROOT}" for _ in range(2)]
+        gateways = [start_gateway(stack, tmp_path / f"host{n}") for n in (1, 2)]
         run_pytest("--dist=load", *gateways, f"--out={tmp_path}/gateways", status=1)
 
     def rows(folder):
@@ -71,8 +71,11 @@ def test_serial_sharded_and_distributed_runs_hold_the_same_rows(run_pytest, cli,
     assert rows("serial") == rows("shards") == rows("local") == rows("gateways")
 
 
-def start_gateway(stack):
+def start_gateway(stack, checkout):
     """An execnet socket server on loopback, as another host would run one."""
+    checkout.mkdir()  # xdist copies pytest itself into it.
+    for name in ("conftest.py", "pyproject.toml", "suites"):
+        (checkout / name).symlink_to(ROOT / name)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -80,4 +83,4 @@ def start_gateway(stack):
     server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
     stack.callback(server.kill)
     next(line for line in server.stdout if "Accept loop" in line)
-    return port
+    return f"--tx=socket=127.0.0.1:{port}//chdir={checkout}"

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+import pytest
 from kernels import write_adapter
 
-import pytest
 from opconform import parse_case
 from opconform.engine.pool import Policy
 from opconform.engine.session import Plan, run_cases

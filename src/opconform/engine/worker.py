@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from opconform import machine
+from opconform.case import call_of
 from opconform.deviations import Deviation, mark_known
 from opconform.engine import registry
 from opconform.engine.checker import Checker, describe_error
@@ -57,13 +58,17 @@ def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connectio
     pipe.send((header, deviations))
 
     checker = Checker(adapter, heartbeat=lambda: pipe.send(None))
+    tainted = False
     while True:
-        for case in map(parse_case, pipe.recv()):
+        lines = pipe.recv()
+        for line, following in zip(lines, [*lines[1:], ""], strict=True):
+            case = parse_case(line)
             row = checker.check(case)
             if failed(row):
                 mark_known(case, row, deviations)
-            tainted = row["status"] != "unsupported" and any(d.covers(case) for d in corrupting)
-            carry_on = checker.sound() and not tainted
+            tainted |= row["status"] != "unsupported" and any(d.covers(case) for d in corrupting)
+            # A tainted worker may still run the same call on other data: it has the same fault.
+            carry_on = checker.sound() and not (tainted and call_of(following) != call_of(line))
             pipe.send((row, carry_on))
             if not carry_on:
                 return None

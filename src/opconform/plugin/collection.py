@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+
 from opconform import machine
 from opconform.engine.pool import Policy
 from opconform.engine.session import Plan, Target, open_targets
