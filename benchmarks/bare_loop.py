@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
 
 from opconform.case import call_of

@@ -151,7 +151,7 @@ def test_list_prints_a_case_file_without_importing_anything_heavy(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"pandas", "jinja2", "torch", "tensorflow", "jax", "onnx"}
+    assert not imported & {"pandas", "jinja2", "torch", "tensorflow", "jax", "onnx", "ml_dtypes"}
     head, *lines = done.stdout.splitlines()
     assert head.startswith(f"# smoke: {len(lines)} checks; clauses")
 

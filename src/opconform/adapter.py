@@ -35,7 +35,7 @@ class Adapter:
     #: Whether a process may fork after importing the adapter. If not, each worker imports it anew.
     forks: ClassVar[bool] = True
     #: Modules that the framework imports on first use. Loading them once spares each new worker.
-    preload: ClassVar[Sequence[str]] = ()
+    preload: ClassVar[Sequence[str]] = ("ml_dtypes",)
     #: Whether the framework is sound after it has raised. If not, the worker is then replaced.
     survives_errors: ClassVar[bool] = True
 
@@ -71,6 +71,8 @@ class Adapter:
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
         """A dense array as a tensor on the device. bfloat16 values arrive as float32."""
+        if dtype == "bfloat16":
+            import ml_dtypes  # noqa: F401  It teaches NumPy that name, and is slow to import.
         return array.astype(dtype)
 
     def view(self, storage: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:

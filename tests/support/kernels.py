@@ -10,6 +10,7 @@ from opconform import Adapter, reference
 
 class {name}(Adapter):
     dtypes = ("float32", "float16")
+    preload = ()
 
     def prelu(self, case, x, w):
         if case.operator.violation(case, self.device):

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Annotated, NoReturn
 
 from typer import Exit, Option
@@ -51,6 +53,8 @@ def run(
 def run_and_report(
     lines: list[str], plan: Plan, shrink_seconds: float = SHRINK_SECONDS
 ) -> NoReturn:
+    # pandas can load while this process only waits for the framework to do the same.
+    Thread(target=import_module, args=["opconform.reports"], daemon=True).start()
     with terminal.progress() as watch:
         runs = run_cases(
             lines, plan, watch, partial(triage, policy=plan.policy, seconds=shrink_seconds)

@@ -13,7 +13,6 @@ from opconform.engine.session import exit_status
 from opconform.errors import UsageError
 from opconform.results import Header
 from opconform.selection import select
-from opconform.vectors import exporting, verifying
 from opconform.vectors.manifest import MANIFEST, OUTPUTS
 
 VECTORS = Path("opconform-vectors")
@@ -31,6 +30,8 @@ def export(
     ] = None,
 ) -> None:
     """Write inputs, expected outputs and bounds as files, for implementations outside Python."""
+    from opconform.vectors import exporting
+
     installed = bool(find_spec("onnx"))
     if onnx and not installed:
         raise UsageError("--onnx needs ONNX: try pip install onnx")
@@ -73,6 +74,8 @@ def verify(
     no_known: options.NoKnown = False,
 ) -> None:
     """Judge the outputs written for an export, and write the results and a report."""
+    from opconform.vectors import verifying
+
     header = Header(backend=name, device=device.lower(), version=version, settings={})
     files = [] if no_known else [*(deviations or ()), *filter(Path.is_file, [USER_FILE])]
     known = [d for d in read_deviations(files) if d.applies_to(header)]

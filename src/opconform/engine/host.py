@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
-
 from opconform import machine
 from opconform.case import call_of
 from opconform.deviations import read_deviations

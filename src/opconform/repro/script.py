@@ -49,8 +49,6 @@ def write_script(adapter: type[Adapter], backend: str, device: str, case: Case) 
     if "unpack(" in body:
         imports += ["import base64", "import zlib"]
         helpers.append(_UNPACK)
-    if "'bfloat16'" in body and not code.overrides("tensor"):
-        imports.append("import ml_dtypes")
     statements, functions = code.source()
     if "import numpy as np" not in statements:
         imports.append("import numpy as np")
