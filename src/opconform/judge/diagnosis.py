@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opconform.case import Case
 from opconform.inputs import expect, make_inputs, make_signs
@@ -34,7 +35,7 @@ class Diagnosis:
     ) -> None:
         self.case, self.expected, self.actual, self.rerun = case, expected, actual, rerun
 
-    def explain(self, name: str, wrong: Array) -> tuple[str, str]:
+    def explain(self, name: str, wrong: NDArray[np.bool_]) -> tuple[str, str]:
         """The explanation's id and text. With none, the id is "" and the text says what is seen."""
         where, about = locate(name, wrong), "" if name == "y" else f"in {name}, "
         bits, convincing = self._precision(name, wrong), wrong.sum() >= CONVINCING
@@ -110,7 +111,7 @@ class Diagnosis:
             sizes = case.operator.magnitudes(case, expected.inputs)
         return {name for name, mask in wrong.items() if (mask & (sizes[name] <= 256)).any()}
 
-    def _precision(self, name: str, wrong: Array) -> float | None:
+    def _precision(self, name: str, wrong: NDArray[np.bool_]) -> float | None:
         """The effective bits, if rounding to a narrower format could have caused every error."""
         actual, value = self.actual[name], self.expected.values[name]
         if (bits := effective_bits(actual, value)) is None:
