@@ -74,6 +74,7 @@ def measure(batch: str) -> None:
 
 
 def false_alarms(cases: list[Case]) -> None:
+    cases = [case for case in cases if case.work <= 2_000_000]  # These kernels are slow.
     for name, (when, kernel) in CORRECT.items():
         rows = list(failures(when, kernel, cases))
         tried = sum(map(Planted(when, kernel).triggered, cases))

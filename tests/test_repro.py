@@ -18,7 +18,7 @@ LINES = [
     "prelu x=2x3x9 w=3 dtype=float16 layout=sliced grad=yes",
     "prelu x=scalar w=1",
     "prelu x=2x3x4 w=1x3",
-    "prelu x=2x3x4 w=3 x_type=list",
+    "prelu x=2x3x4 w=3 x_type=list grad=yes",
     "conv x=1x2x6x5 w=4x1x3x2 stride=2 pad=same groups=2 bias=yes layout=channels_last data=real",
     "conv x=2x2x7 w=3x2x3 pad=1:2 dtype=bfloat16 grad=yes",
     "conv x=1x2x5x5 w=2x2x3x3 pad=1 pad_mode=reflect bias=yes grad=yes",

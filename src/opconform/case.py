@@ -1,6 +1,6 @@
 """A case: a call, the data and memory layouts to make it with, and the line that names it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -78,6 +78,11 @@ class Case(Call):
     @cached_property
     def computable(self) -> bool:
         return not self.violation or self.operator.computable(self)
+
+    @property
+    def attempted(self) -> "Case":
+        """The case as it is put to a backend: a call without a result has no gradient to ask for."""
+        return replace(self, grad=False) if self.grad and not self.computable else self
 
     @property
     def output_shape(self) -> Shape:

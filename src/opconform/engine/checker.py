@@ -36,11 +36,11 @@ class Checker:
 
     def check(self, case: Case) -> Row:
         try:
-            if reason := unsupported(self.adapter, case):
+            if reason := unsupported(self.adapter, case.attempted):
                 return new_row(case, "unsupported", reason)
             with np.errstate(all="ignore"):
-                inputs = make_inputs(case)
-                outcome = self.call(case, inputs)
+                inputs = make_inputs(case.attempted)
+                outcome = self.call(case.attempted, inputs)
                 row = judge(case, inputs, outcome, self.adapter.device, self._rerun)
             if case.computable and self.adapter.composed(case):
                 row["composed"] = True

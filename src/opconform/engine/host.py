@@ -75,7 +75,7 @@ class Host:
 
     def script(self, device: str, line: str) -> Iterator[str]:
         try:
-            script = write_script(self.adapter, self.setup.name, device, parse_case(line))
+            script = write_script(self.adapter, self.setup.name, device, parse_case(line).attempted)
         except Exception as error:
             problem = f"cannot make a script from the adapter's source: {describe_error(error)}"
             raise BackendError(problem) from None

@@ -21,8 +21,8 @@ from opconform.triage.neighbours import larger, simpler
 #: Cases in the first round and at most. A round depends on the rounds before it and never on the
 #: clock, so a seed always gives the same sequence, and only its length depends on the time.
 ROUNDS = (60, 600)
-#: The share of the time that is kept for shrinking, once there is something to shrink.
-SHRINKING = 0.4
+#: The share of the time, and the most seconds, kept for shrinking once there is a need.
+SHRINKING = (0.4, 40.0)
 #: Failures with one symptom stop drawing the search to them after this many.
 ENOUGH = 6
 #: A hang must not eat the search.
@@ -50,7 +50,7 @@ def _hunt(target: Target, plan: Plan, seconds: float, seed: int, watch: Watcher)
     watch(recorder.run, [])
     try:
         for lines in rounds(seed, rows):
-            deadline = end - SHRINKING * seconds * any(map(unexpected, rows))
+            deadline = end - min(SHRINKING[0] * seconds, SHRINKING[1]) * any(map(unexpected, rows))
             if time.monotonic() >= deadline:
                 break
             for batch in target.backend.check(target.header["device"], lines, policy, deadline):
