@@ -9,6 +9,7 @@ from opconform import adapters
 from opconform.errors import unknown
 from opconform.reference.operators import OPERATORS
 from opconform.suites.design.draws import Dice, classic, draw
+from opconform.suites.design.errors import drawn_errors
 
 PROFILES = ("smoke", "standard", "full")
 CASES = Path(__file__).parent / "cases"
@@ -36,12 +37,13 @@ def profile(name: str) -> list[str]:
         lines += with_data(_read(op)[:20])
     if name != "smoke":
         lines += [*_read("boundaries"), *_read("grid"), *_read("precision"), *regressions()]
-        for file in (*OPERATORS, "classic", "networks"):
+        for file in (*OPERATORS, "classic", "crossings", "networks"):
             lines += with_data(_read(file))
     if name == "full":
         for op, count in FULL_DRAWS.items():
             dice = Dice(f"full {op}")
             lines += with_data(draw(op, dice, n % 3 == 0).line for n in range(count))
+            lines += (case.line for case in drawn_errors(op, dice, count // 25))
         dice = Dice("full classic")
         lines += with_data(classic(dice).line for _ in range(FULL_CLASSICS))
     return list(dict.fromkeys(lines))

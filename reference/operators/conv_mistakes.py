@@ -24,7 +24,7 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
         return partial(operator.evaluate, replace(other, grad=call.grad and other.out == call.out))
 
     def distinct(**changes: Any) -> Model:
-        """On an axis with one input element, every change of geometry is just a shift."""
+        """On an axis with one input element, all changes of geometry look alike."""
         other = replace(call, **changes)
         axes = zip(call.size, call.padding, other.padding, call.span, other.span, strict=True)
         if any(n == 1 and (p, k) != (q, j) for n, p, q, k, j in axes):
@@ -48,6 +48,8 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
     for mode in PAD_MODES if call.padded and not call.transposed else ():
         yield Mistake("padding_mode", f"the padding is {mode}", altered(pad_mode=mode))
     for axes, where in _axis_sets(call):
+        if any(call.size[axis] == 1 < call.kernel[axis] for axis in axes):
+            continue
         flip = partial(np.flip, axis=tuple(axis + 2 for axis in axes))
         yield Mistake("kernel_flipped", f"the kernel is flipped{where}", rearranged("w", flip))
     if call.rank > 1 and call.w[-1] == call.w[-2]:
@@ -67,7 +69,7 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
         for axes, where in _axis_sets(call):
             moved = _on_axes(call, axes, lambda _, a, b, k=step: (a - k, b + k))
             yield Mistake(
-                "window_shifted", f"the window is shifted by {step}{where}", altered(pad=moved)
+                "window_shifted", f"the window is shifted by {step}{where}", distinct(pad=moved)
             )
     if any(call.output_pad):
         yield Mistake(

@@ -81,7 +81,7 @@ class Case(Call):
 
     @property
     def attempted(self) -> "Case":
-        """The case as it is put to a backend: a call without a result has no gradient to ask for."""
+        """The case as it is put to a backend: a call without a result has no gradient."""
         return replace(self, grad=False) if self.grad and not self.computable else self
 
     @property

@@ -1,16 +1,16 @@
 """Write the generated case files. The same code always writes the same files."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import product
+from itertools import chain
 
 import tomli_w
 
 from opconform.case import Case
 from opconform.suites import coverage, profiles
+from opconform.suites.design import crossings
 from opconform.suites.design.covering import choose
 from opconform.suites.design.draws import Dice, classic, draw
-from opconform.suites.design.errors import boundary_cases
+from opconform.suites.design.errors import boundary_cases, drawn_errors
 from opconform.syntax import parse_case
 
 #: Calls for each operator. JAX compiles every one, which is what limits them.
@@ -34,6 +34,7 @@ PLAIN_CALLS = (
             "x=2x4x5x6 w=4x4x3x2",
             "x=1x4x3x4x5 w=4x4x2x3x2",
             "x=0x4x5x6 w=4x4x3x2",
+            "x=1x2x7x7 w=2x2x3x3 stride=3,2",
             "x=1x4x6x5 w=4x2x2x3 stride=2 pad=1 dilation=1,2 groups=2",
         )
     ),
@@ -47,26 +48,12 @@ def covering(op: str) -> list[Case]:
     return [*chosen, *(draw(op, dice, n % 2 == 1) for n in range(count - len(chosen)))]
 
 
-def grid() -> Iterator[Case]:
-    """The lesson's parameters, crossed. The two axes take different values of each."""
-    settings = list(product((1, 2, 3, 4, 5, 8), (1, 2, 3, 4, 5), ("0", "1", "2", "1:2"), (1, 2, 3)))
-    for (h, kh, ph, sh), (w, kw, pw, sw) in zip(settings[::2], settings[::-2], strict=True):
-        yield parse_case(f"conv x=1x1x{h}x{w} w=1x1x{kh}x{kw} pad={ph},{pw} stride={sh},{sw}")
-
-
 def boundaries(op: str) -> Iterator[Case]:
     """Every error from the plain calls, and a few from each of many drawn ones."""
     for valid in map(parse_case, PLAIN_CALLS):
         if valid.op == op:
             yield from boundary_cases(valid)
-    dice = Dice(f"errors {op}")
-    for _ in range(CALLS[op] // 5):
-        valid = replace(draw(op, dice), grad=False, dy_layout="contiguous")
-        if not (valid.violation or valid.operator.optional(valid) or 0 in valid.x):
-            errors = [case for case in boundary_cases(valid) if case.violation]
-            for clause in sorted({case.violation for case in errors if case.violation}):
-                if clause.id == "E8" or dice.chance(0.3):
-                    yield dice.pick([case for case in errors if case.violation is clause])
+    yield from drawn_errors(op, Dice(f"errors {op}"), CALLS[op] // 5)
 
 
 def write(name: str, cases: Iterable[Case]) -> None:
@@ -76,7 +63,10 @@ def write(name: str, cases: Iterable[Case]) -> None:
 
 
 if __name__ == "__main__":
-    write("grid", grid())
+    write("grid", crossings.grid())
+    write(
+        "crossings", chain(crossings.classic_windows(), crossings.one_axis(), crossings.long_axes())
+    )
     write("boundaries", (case for op in CALLS for case in boundaries(op)))
     dice = Dice("classic")
     write("classic", (classic(dice) for _ in range(CLASSIC_CALLS)))

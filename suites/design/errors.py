@@ -6,6 +6,7 @@ from typing import Any
 
 from opconform.case import Case
 from opconform.reference.call import Shape
+from opconform.suites.design.draws import Dice, draw
 
 Change = dict[str, Any]
 
@@ -16,6 +17,17 @@ def boundary_cases(valid: Case) -> list[Case]:
     return list(
         {case.line: case for case in (replace(valid, **change) for change in changes)}.values()
     )
+
+
+def drawn_errors(op: str, dice: Dice, calls: int) -> Iterator[Case]:
+    """A few errors from each of this many drawn calls."""
+    for _ in range(calls):
+        valid = replace(draw(op, dice), grad=False, dy_layout="contiguous")
+        if not (valid.violation or valid.operator.optional(valid) or 0 in valid.x):
+            errors = [case for case in boundary_cases(valid) if case.violation]
+            for clause in sorted({case.violation for case in errors if case.violation}):
+                if clause.id == "E8" or dice.chance(0.3):
+                    yield dice.pick([case for case in errors if case.violation is clause])
 
 
 def _prelu(case: Case) -> Iterator[Change]:
