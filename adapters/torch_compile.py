@@ -14,7 +14,7 @@ from opconform.case import Case
 
 class TorchCompile(Torch):
     time_limit = 300.0
-    sample = 40
+    sample = 100
     preload = ("torch._inductor.compile_fx",)
 
     def compile(self, case: Case, operator: Function) -> Function:

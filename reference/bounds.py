@@ -115,10 +115,11 @@ class Expectation:
                         yield choice._replace(convention=flushes, slack=choice.slack + slack)
 
         # Beside the largest finite values, a transform's error would excuse anything.
-        largest_sum = sums.max(initial=0)
         if self.operator.transformable(self.call) and name != "dbias" and self._moderate:
-            slack = TRANSFORM * sums_in.roundoff * largest_sum
-            slack = min(slack, 0.25) if self.nature == "integer" else slack
+            if self.nature == "integer":  # A transform also multiplies what no window would.
+                slack = min(TRANSFORM * sums_in.roundoff * sums.max(initial=1), 0.25)
+            else:
+                slack = TRANSFORM * sums_in.roundoff * sums.max(initial=0)
             yield Answer("algorithm=winograd_or_fft", name, finite, value, slack)
 
     def answers(self, name: str) -> list[tuple[Array, Array]]:

@@ -114,7 +114,7 @@ CORRECT: dict[str, tuple[str, Kernel]] = {
     "pairwise": (DIRECT, summed(pairwise)),
     "fused multiply-add": (DIRECT, summed(fused)),
     "bias afterwards": ("bias != None", bias_afterwards),
-    "flush to zero": ("dtype == w_dtype", flushing),
+    "flush to zero": ("dtype == w_dtype != 'int32'", flushing),
     "Winograd F(2x2, 3x3)": (f"{FAST} and kernel == (3, 3)", winograd(0, 1, -1)),
     "Winograd F(4x4, 3x3)": (f"{FAST} and kernel == (3, 3)", winograd(0, 1, -1, 2, -2)),
     "FFT": (f"{FAST} and taps > 1", transformed(by_fft)),
