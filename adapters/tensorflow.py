@@ -84,6 +84,11 @@ class TensorFlow(Adapter):
     def prepare(self, case: Case) -> None:
         if self.device != "cpu":  # An operator with no kernel there must fail, not move to the CPU.
             tf.config.set_soft_device_placement(False)
+        if case.op == "prelu":  # Built beforehand: a compiled function may not create variables.
+            shared = [1] if case.w == (1,) and len(case.x) > 1 else []
+            axes = [*shared, *range(2, len(case.x))]
+            self.layer = keras.layers.PReLU(shared_axes=axes, dtype=case.dtype)
+            self.layer.build(case.x)
 
     def compile(self, case: Case, operator: Function) -> Function:
         def placed(*tensors: Any) -> Any:
@@ -102,14 +107,11 @@ class TensorFlow(Adapter):
         return self.compile(case, step)
 
     def prelu(self, case: Case, x: Any, w: Any) -> Any:
-        shared = [1] if case.w == (1,) and len(case.x) > 1 else []
-        layer = keras.layers.PReLU(shared_axes=[*shared, *range(2, len(case.x))], dtype=case.dtype)
-        layer.build(case.x)
         if case.w_type == "tensor":  # Keras has a slope for each element of one batch item.
             w = tf.reshape(
                 w, (*case.w, *(1,) * case.rank) if len(case.x) > 1 or case.w != (1,) else ()
             )
-        y, _ = layer.stateless_call([w], [], x)
+        y, _ = self.layer.stateless_call([w], [], x)
         return y
 
     def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:

@@ -88,7 +88,8 @@ def mark_known(case: Case, row: Row, deviations: Sequence[Deviation]) -> Row:
 def stale(deviations: Iterable[Deviation], rows: Sequence[Row]) -> list[str]:
     """The entries that were put to the test and matched no failure."""
     matched = {row.get("known") for row in rows}
-    ran = {row["case"] for row in rows if row["status"] != "unsupported"}
+    # A case that another entry accounts for says nothing about this one.
+    ran = {row["case"] for row in rows if row["status"] != "unsupported" and "known" not in row}
     return [
         entry.id
         for entry in deviations
