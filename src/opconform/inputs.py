@@ -178,7 +178,7 @@ class _Source:
         if not values.size:
             return
         count = max(values.size // (2 * self.forward_terms), 1)
-        turn, *places = self._words(f"{name} places", count + 1, "<u4")
+        turn, *places = self._words(f"{name} places", count + 1, "<u4").tolist()
         specials = np.roll([np.nan, np.inf, -np.inf], turn % 3)
         if name == "x":
             sizes = np.array([0.0, format.smallest, format.largest, format.smallest_normal])
