@@ -89,15 +89,13 @@ def test_bad_usage(cli, tmp_path, arguments, words):
     assert words in cli("run", *arguments, status=2).output
 
 
-def test_a_full_disk_is_told_and_keeps_what_was_written(cli, tmp_path):
-    import resource
-
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
-
+def test_a_full_disk_is_told_and_keeps_what_was_written(tmp_path):
     cases = write_cases(tmp_path, rows_of_width(*range(2, 2000)))
-    arguments = ("run", "--backend", write_adapter(tmp_path), "--cases", cases)
-    assert "cannot write results" in cli(*arguments, status=2, preexec_fn=small_disk).output
+    command = ["sh", "-c", 'ulimit -f 80; exec "$@"', "sh", sys.executable, "-m", "opconform"]
+    command += ["run", "--backend", write_adapter(tmp_path), "--cases", cases]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "cannot write results" in done.stderr
     (run,) = read_runs([tmp_path])
     assert len(run.rows) > 100
     assert "stopped" in run.end

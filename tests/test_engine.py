@@ -185,13 +185,11 @@ def test_a_killed_run_keeps_its_rows_and_leaves_no_process(cli, tmp_path, how):
         "--cases",
         write_cases(tmp_path, LINES),
     ]
-    command = [sys.executable, "-m", "opconform", "run", *arguments, "--out", tmp_path, "-j1"]
-    with subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
+    # A shell starts its background jobs with Ctrl-C ignored, and these tests may be one.
+    start = "import signal, opconform.cli; signal.signal(2, signal.default_int_handler); "
+    command = [sys.executable, "-c", f"{start}opconform.cli.main()", "run", *arguments]
+    command += ["--out", tmp_path, "-j1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_until(
             lambda: (
                 pids.exists() and pids.read_text() and len(next(read_runs([tmp_path])).rows) == 28

@@ -137,7 +137,7 @@ FAULTS = [
 
     Fault("TF32 in deep sums", "precision", f"{CONV} dtype == 'float32' and in_channels >= 512", e.narrow_inputs(11), ("precision",)),
     Fault("bfloat16 for channels-last float32", "precision", f"{TRANSPOSED} dtype == 'float32' and layout == 'channels_last' and rank == 3", e.narrow_inputs(8), ("precision",)),
-    Fault("float64 computed in float32", "precision", f"{CONV} dtype == 'float64' and depthwise and max(dilation) > 1", e.narrow_inputs(24), ("precision",)),
+    Fault("float64 computed in float32", "precision", f"{CONV} dtype == 'float64' and depthwise and max(dilation) > 1", e.narrow_inputs(24), ("precision", "special_values")),
     Fault("float16 accumulator", "precision", f"{CONV} dtype == 'float16' and in_channels >= 64 and groups == 1", e.narrow_accumulator(11), ("precision",)),
     Fault("20-bit truncating accumulator", "precision", f"{CONV} dtype == 'float32' and in_channels >= 1024", e.narrow_accumulator(20, np.trunc), ("precision",)),
     Fault("bfloat16 result truncated", "precision", f"{CONV} dtype == 'bfloat16' and rank == 1 and groups > 1", e.on_output("y", e.narrowed(8, np.trunc)), ("precision",)),

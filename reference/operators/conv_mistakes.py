@@ -36,9 +36,7 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
 
     rearranged = partial(_rearranged, partial(operator.evaluate, call))
     if call.bias is not None:
-        yield Mistake(
-            "bias_missing", "the bias is not added", partial(bias_times, 0), local=True, zeroes=True
-        )
+        yield Mistake("bias_missing", "the bias is not added", partial(bias_times, 0), local=True)
         yield Mistake("bias_twice", "the bias is added twice", partial(bias_times, 2), local=True)
     for axes, where in _axis_sets(call):
         swapped = _on_axes(call, axes, lambda axis, before, after: (after, before))
