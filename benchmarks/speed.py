@@ -23,6 +23,7 @@ from opconform import machine, parse_case
 from opconform.deviations import read_deviations
 from opconform.inputs import carrier
 from opconform.reference.formats import FORMATS
+from opconform.results import read_runs
 from opconform.selection import select
 from opconform.suites.profiles import profile
 
@@ -103,6 +104,7 @@ def throughput() -> Iterator[str]:
         ours = len(profile(name)) / timing.seconds
         yield f"torch {name}: {timing}, {ours:.0f} a second, {ours / theirs:.1f}x"
         yield f"  largest process: {timing.mebibytes:.0f} MiB"
+        yield from re.findall(r"backend +passed.*\n.*", timing.output)
 
 
 def overhead() -> Iterator[str]:
@@ -125,23 +127,22 @@ def pytest() -> Iterator[str]:
 
 
 def jax() -> Iterator[str]:
-    """The baseline takes minutes, so all three run on an eighth of `standard`."""
-    file = case_file(select("standard", shard="1/8")[1])
-    each = python(
-        HERE / "bare_loop.py", "jax", file, "--recompile", JAX_ENABLE_COMPILATION_CACHE="false"
-    )
-    cold, warm = (
-        run("jax", "--cases", file, XDG_CACHE_HOME=str(Path("eighth").resolve())) for _ in range(2)
-    )
+    """The baseline would take half an hour on all of `standard`, so both run on a part."""
+    file = case_file(select("standard", shard="1/32")[1])
+    uncached = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    each = python(HERE / "bare_loop.py", "jax", file, "--recompile", **uncached)
+    cold = run("jax", "--cases", file, XDG_CACHE_HOME=str(Path("part").resolve()))
     yield f"JAX: a jit a check {each}, cold {cold}, {each.seconds / cold.seconds:.1f}x faster"
-    yield f"JAX: second run {warm}, {cold.seconds / warm.seconds:.1f}x faster than cold"
 
 
 def three() -> Iterator[str]:
     cache = str(Path("three").resolve())
-    for state in ("cold", "second run"):
-        timing = run("torch,tensorflow,jax", XDG_CACHE_HOME=cache)
-        yield f"standard on torch, TensorFlow and JAX, {state}: {timing}"
+    for state in ("cold", "second"):
+        timing = opconform(
+            "run", "--backend", "torch,tensorflow,jax", "--out", state, XDG_CACHE_HOME=cache
+        )
+        each = {run.header["backend"]: run.end["seconds"] for run in read_runs([Path(state)])}
+        yield f"standard, {state} run: {timing}, of which {each}"
 
 
 def reference() -> Iterator[str]:
