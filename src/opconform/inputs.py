@@ -137,7 +137,8 @@ class _Source:
         if self.case.operator.kinked and name == "w":  # Slopes are never summed.
             return self._integers(name, count, 3)
         values = self._integers(name, count, 1)
-        self._thin(name, values, SIGNS / self.depth.get(name, 1))
+        if "16" in self.case.dtype + self.case.w_dtype:  # Only these may keep their sums so narrow.
+            self._thin(name, values, SIGNS / self.depth.get(name, 1))
         return values
 
     def _exact(self, name: str, count: int) -> Array:
