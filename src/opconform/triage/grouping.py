@@ -67,23 +67,32 @@ def triage(
 
 def _merged(causes: list[Cause], target: Target) -> list[Finding]:
     """Different failures can shrink to one cause, or to a special case of another's."""
-    findings: list[Finding] = []
-    for smallest, needs, members in sorted(causes, key=lambda cause: len(cause.needs or ())):
-        case = parse_case(smallest["case"])
-        for earlier in findings:
-            alike = symptom(earlier["smallest"]) == symptom(smallest) and earlier["known"] == (
-                "known" in smallest
-            )
-            if alike and "when" in earlier and condition(earlier["when"])(case):
-                earlier["cases"] += [row["case"] for row in members]
-                break
-        else:
-            findings.append(finding(members, target.header, smallest))
-            if needs is not None:
-                findings[-1].update(
-                    {"needs": traits.in_brief(needs), "when": traits.as_condition(case, needs)}
-                )
+    distinct: list[Cause] = []
+    for cause in sorted(causes, key=lambda cause: len(cause.needs or ())):
+        index = next((i for i, other in enumerate(distinct) if _includes(other, cause)), None)
+        if index is None:
+            distinct.append(cause)
+            continue
+        smallest, needs, members = distinct[index]
+        held = traits.held(parse_case(cause.smallest["case"]), traits.TRAITS)
+        shared = [name for name in needs or () if name in held]
+        distinct[index] = Cause(smallest, shared, members + cause.members)
+    findings = [finding(members, target.header, smallest) for smallest, _, members in distinct]
+    for entry, (smallest, needs, _) in zip(findings, distinct, strict=True):
+        if needs is not None:
+            entry["needs"] = traits.in_brief(needs)
+            entry["when"] = traits.as_condition(parse_case(smallest["case"]), needs)
     return findings
+
+
+def _includes(general: Cause, special: Cause) -> bool:
+    """A tiny case can pass by luck as it grows, so limits alone do not tell two causes apart."""
+    kinds = {(symptom(row), row.get("known")) for row in (general.smallest, special.smallest)}
+    if len(kinds) > 1 or general.needs is None:
+        return False
+    first, second = (parse_case(cause.smallest["case"]) for cause in (general, special))
+    same_extras = traits.held(first, traits.EXTRAS) == traits.held(second, traits.EXTRAS)
+    return same_extras or condition(traits.as_condition(first, general.needs))(second)
 
 
 def _attach_script(entry: Finding, target: Target) -> None:
