@@ -5,20 +5,26 @@ from operator import index
 from typing import Any, TypeVar
 
 from opconform.reference.call import NAMED_PADDING, PAD_MODES, Call, Shape
-from opconform.reference.formats import FORMATS
 from opconform.reference.operators import OPERATORS
 
 Pad = int | str | Sequence[int | Sequence[int]]
 C = TypeVar("C", bound=Call)
 
 
-def describe(kind: type[C], op: str, x: Shape, w: Shape, **arguments: Any) -> C:
+def describe(kind: type[C], op: str, x: Shape, w: Shape = (), **arguments: Any) -> C:
     """Fill in defaults. Arguments that mean nothing raise ValueError; invalid calls do not."""
-    dtype = arguments.setdefault("dtype", "float32")
-    arguments = {"w_dtype": dtype, "bias_dtype": dtype} | arguments
+    operator, dtype = OPERATORS[op], arguments.setdefault("dtype", "float32")
+    if dtype not in operator.dtypes:
+        raise ValueError(f"the spec covers {op} in {', '.join(operator.dtypes)}, not in {dtype}")
+    arguments = {
+        "w_dtype": dtype,
+        "bias_dtype": dtype,
+        "weighted": "w" in operator.keys,
+    } | arguments
+    arguments["options"] = {key: arguments.pop(key, v) for key, v in operator.options.items()}
     if arguments.get("bias") is None:
         arguments["bias_dtype"] = dtype
-    if "stride" not in OPERATORS[op].keys:
+    if "stride" not in operator.keys:
         return kind(op, x, w, **arguments)
 
     rank = max(len(x) - 2, 0)
@@ -37,8 +43,6 @@ def describe(kind: type[C], op: str, x: Shape, w: Shape, **arguments: Any) -> C:
         raise ValueError(
             f"pad_mode={call.pad_mode} needs an input to repeat and no negative padding"
         )
-    if dtype not in FORMATS:
-        raise ValueError(f"the spec covers {op} in {', '.join(FORMATS)}, not in {dtype}")
     return call
 
 

@@ -144,7 +144,7 @@ class Expectation:
 
     @property
     def _narrowest(self) -> str:
-        return min(self.call.dtype, self.call.w_dtype, key=lambda dtype: FORMATS[dtype].bits)
+        return min(self.call.dtypes, key=lambda dtype: FORMATS[dtype].bits)
 
     @cached_property
     def _finite_inputs(self) -> Arrays:
@@ -176,9 +176,7 @@ class Expectation:
     @cached_property
     def _flushed(self) -> "Expectation | None":
         """The expectation for a backend that reads subnormal inputs as zero, if there are any."""
-        dtypes = {"dy": self.call.dtype} | {
-            k: dtype for k, (_, dtype) in self.call.operands.items()
-        }
+        dtypes = dict(zip(self.call.operands, self.call.dtypes, strict=True), dy=self.call.dtype)
         flushed = {name: FORMATS[dtypes[name]].flush(a) for name, a in self.inputs.items()}
         if all(np.array_equal(flushed[k], self.inputs[k], equal_nan=True) for k in flushed):
             return None

@@ -1,9 +1,9 @@
 """One call of an operator: its shapes, arguments and types, and the geometry that follows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ Array = NDArray[np.float64]
 Arrays = dict[str, Array]
 Shape = tuple[int, ...]
 Padding = tuple[tuple[int, int], ...]
+Option = bool | int | float | tuple[int, ...]
 
 NAMED_PADDING = ("same", "same_lower", "valid")
 #: Our names for the padding modes, and NumPy's.
@@ -42,6 +43,10 @@ class Call:
     x_type: str = "tensor"
     w_type: str = "tensor"
     grad: bool = False
+    #: Whether the operator takes a weight.
+    weighted: bool = True
+    #: The values of the keys that only this operator has.
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def transposed(self) -> bool:
@@ -152,7 +157,13 @@ class Call:
     @cached_property
     def operands(self) -> dict[str, tuple[Shape, str]]:
         """The shape and dtype of each tensor that the operator takes, in argument order."""
-        operands = {"x": (self.x, self.dtype), "w": (self.w, self.w_dtype)}
+        operands = {"x": (self.x, self.dtype)}
+        if self.weighted:
+            operands["w"] = (self.w, self.w_dtype)
         if self.bias is not None:
             operands["bias"] = (self.bias, self.bias_dtype)
         return operands
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple(dtype for _, dtype in self.operands.values())

@@ -1,4 +1,4 @@
-"""The operators and their gradients in float64. Nothing here validates its arguments.
+"""Convolution and its gradients in float64. Nothing here validates its arguments.
 
 Convolution is bilinear in the padded input and the weight. `correlate` is that product; `spread`
 and `weigh` are its two adjoints. Both convolutions and all their gradients are made of these three.
@@ -25,16 +25,6 @@ def per_channel(values: Array, like: Array) -> Array:
 
 def channel_sums(values: Array) -> Array:
     return np.asarray(values.sum(axis=(0, *range(2, values.ndim))))
-
-
-def prelu(x: Array, w: Array) -> Array:
-    return np.where(x >= 0, x, per_channel(w, x) * x)
-
-
-def prelu_gradients(x: Array, w: Array, dy: Array) -> tuple[Array, Array]:
-    dx = np.where(x > 0, dy, per_channel(w, x) * dy)
-    terms = np.where(x >= 0, 0.0, x * dy)
-    return dx, terms.sum().reshape(1) if w.size == 1 else channel_sums(terms)
 
 
 def conv(x: Array, w: Array, call: Call) -> Array:

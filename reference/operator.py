@@ -1,11 +1,13 @@
-"""What the suite needs to know about an operator. Each file in `operators` supplies one."""
+"""What the suite needs to know about an operator. Each module in `operators` supplies one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from math import prod
 from typing import Any, ClassVar, NamedTuple
 
-from opconform.reference.call import Array, Arrays, Call, Shape
-from opconform.reference.clauses import Clause
+from opconform.reference.call import Array, Arrays, Call, Option, Shape
+from opconform.reference.clauses import EMPTY, Clause
+from opconform.reference.formats import FORMATS
 
 
 class Answer(NamedTuple):
@@ -30,11 +32,22 @@ class Mistake(NamedTuple):
     zeroes: bool = False
 
 
+WEIGHT_KEYS = ("w", "w_dtype", "w_layout")
+
+
 class Operator(ABC):
     """Inputs are named x, w, bias and dy; outputs y, dx, dw and dbias."""
 
-    #: The keys that its case lines take, besides those that every operator has.
-    keys: ClassVar[tuple[str, ...]]
+    #: The keys of `Case` that its lines take, besides those that every operator has.
+    keys: ClassVar[tuple[str, ...]] = ()
+    #: Keys of its own, with their defaults. A call has their values in `options`.
+    options: ClassVar[dict[str, Option]] = {}
+    #: The dtypes that its lines may name, those of error cases included.
+    dtypes: ClassVar[tuple[str, ...]] = tuple(FORMATS)
+    #: The clause that a wrong gradient breaks.
+    gradient_clause: ClassVar[Clause]
+    #: The sources' worked examples on `ramp` data, by the start of their lines.
+    examples: ClassVar[dict[str, Clause]] = {}
     #: Whether zero is a special point of the operator, which exact data should then include.
     kinked: ClassVar[bool] = False
 
@@ -45,10 +58,6 @@ class Operator(ABC):
     @abstractmethod
     def clauses(self, call: Call) -> Iterator[Clause]:
         """The clauses that a valid call exercises, the defining one first."""
-
-    @abstractmethod
-    def gradient_clause(self) -> Clause:
-        """The clause that a wrong gradient breaks."""
 
     @abstractmethod
     def output_shape(self, call: Call) -> Shape: ...
@@ -65,17 +74,29 @@ class Operator(ABC):
     def magnitudes(self, call: Call, inputs: Arrays) -> Arrays:
         """For each output element, the sum of its terms' absolute values."""
 
-    @abstractmethod
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
         """The size of what a sound implementation may round to the call's dtype on the way."""
+        return {}
 
-    @abstractmethod
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
         """The allowed answers where the spec leaves these inputs' result open."""
+        return iter(())
 
-    @abstractmethod
     def mistakes(self, call: Call) -> Iterator[Mistake]:
         """Explanations to try on a wrong result, the more specific ones first."""
+        return iter(())
+
+    def refusal_clause(self, call: Call) -> Clause:
+        """The clause that refusing this valid call breaks."""
+        return EMPTY if 0 in call.x else next(self.clauses(call))
+
+    def form_clause(self, call: Call) -> Clause:
+        """The clause that a y of the wrong shape or dtype breaks."""
+        return next(self.clauses(call))
+
+    def work(self, call: Call) -> int:
+        """About how many multiplications the forward pass takes."""
+        return prod(call.x)
 
     def computable(self, call: Call) -> bool:
         """Whether the call has a mathematical result, even if a clause says to refuse it."""

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from opconform.case import Case, call_of
-from opconform.reference.clauses import CLAUSES
-from opconform.reference.operators import OPERATORS
+from opconform.reference.operators import CLAUSES, OPERATORS
 from opconform.suites.design.covering import count_combinations, levels_of
 from opconform.suites.profiles import CASES
 from opconform.syntax import parse_case

@@ -1,12 +1,14 @@
-"""The operators, by the name that starts a case line."""
+"""One module for each operator. Its name starts the case lines, and its `OPERATOR` has the rules."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
+from opconform.reference.clauses import DEFINED
 from opconform.reference.operator import Operator
-from opconform.reference.operators.conv import Conv
-from opconform.reference.operators.conv_transpose import ConvTranspose
-from opconform.reference.operators.prelu import PReLU
 
 OPERATORS: dict[str, Operator] = {
-    "prelu": PReLU(),
-    "conv": Conv(),
-    "conv_transpose": ConvTranspose(),
+    module.name: import_module(f"{__name__}.{module.name}").OPERATOR
+    for module in iter_modules(__path__)
 }
+#: The whole spec, with C2 before C10.
+CLAUSES = {id: DEFINED[id] for id in sorted(DEFINED, key=lambda id: (id[0], len(id), id))}

@@ -3,14 +3,34 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from opconform.reference import clauses, maths
+from opconform.reference import maths
 from opconform.reference.call import Call
-from opconform.reference.clauses import Clause
-from opconform.reference.operators.conv import Conv
+from opconform.reference.clauses import Clause, clause
+from opconform.reference.operators.conv import KEYS, Conv
+from opconform.reference.operators.conv.clauses import ONNX
+
+# fmt: off
+TRANSPOSE = clause(
+    "T1", "Transposed convolution",
+    "The adjoint of convolution in its input. The weight is (in, out / groups, kernel...), "
+    "padding crops the output, and an axis gives (n - 1) * s + span - p + output_pad outputs.",
+    ONNX)
+OUTPUT_PAD = clause(
+    "T2", "Output padding",
+    "output_pad extends the far side of the output. Allowed when it is at least the stride but "
+    "below the dilation: computing, or refusing.", ONNX)
+TRANSPOSE_SAME = clause(
+    "T3", "Transposed same",
+    "same and same_lower give n * s outputs. An odd element is cropped after the output for same, "
+    "and before it for same_lower. If the windows fall short, the far side is extended.", ONNX)
+BAD_OUTPUT_PAD = clause(
+    "E9", "Error: output padding",
+    "output_pad is refused if it is negative, or below neither the stride nor the dilation.", ONNX)
+# fmt: on
 
 
 class ConvTranspose(Conv):
-    keys = ("stride", "pad", "output_pad", "dilation", "groups", "bias", "bias_dtype")
+    keys = (*KEYS, "output_pad")
     forward = staticmethod(maths.conv_transpose)
     backward = staticmethod(maths.conv_transpose_gradients)
     meets_padding: ClassVar[dict[str, str]] = {"y": "w", "dx": "w", "dw": "x"}
@@ -18,7 +38,7 @@ class ConvTranspose(Conv):
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
         axes = zip(call.output_pad, call.stride, call.dilation, strict=True)
         if any(not 0 <= extra < max(s, d, 1) for extra, s, d in axes):
-            return clauses.BAD_OUTPUT_PAD
+            return BAD_OUTPUT_PAD
         return super().violation(call, device)
 
     def optional(self, call: Call) -> str | None:
@@ -27,8 +47,11 @@ class ConvTranspose(Conv):
         return super().optional(call)
 
     def geometry_clauses(self, call: Call) -> Iterator[Clause]:
-        yield clauses.TRANSPOSE
+        yield TRANSPOSE
         if any(call.output_pad):
-            yield clauses.OUTPUT_PAD
+            yield OUTPUT_PAD
         if call.pad in ("same", "same_lower"):
-            yield clauses.TRANSPOSE_SAME
+            yield TRANSPOSE_SAME
+
+
+OPERATOR = ConvTranspose()

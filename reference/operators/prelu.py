@@ -1,34 +1,95 @@
-"""PReLU: its rules, its open questions and the usual ways to get it wrong."""
+"""PReLU: its clauses, its formula, its open questions and the usual ways to get it wrong."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 
-from opconform.reference import clauses, maths
 from opconform.reference.call import Array, Arrays, Call, Shape
-from opconform.reference.clauses import Clause
+from opconform.reference.clauses import CALCULUS, Clause, clause
 from opconform.reference.formats import FORMATS
-from opconform.reference.operator import Answer, Mistake, Operator
+from opconform.reference.maths import channel_sums, per_channel
+from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator
+
+PAGE = "MindSpore r1.5, mindspore.ops.PReLU"
+PAPER = "MindSpore r1.5, mindspore.ops.PReLU, corrected by its example and arXiv 1502.01852"
+
+# fmt: off
+FORMULA = clause(
+    "P1", "PReLU formula",
+    "y = max(0, x) + w * min(0, x), for slopes of any sign and size. The page prints "
+    "max(0, x) + min(0, w * x), which contradicts its own example when w is negative.", PAPER)
+CHANNEL = clause(
+    "P2", "One slope per channel",
+    "x is (N, C, *). A weight of length C gives each index of axis 1 its own slope.", PAGE)
+SHARED = clause(
+    "P3", "One shared slope", "A weight of length 1 serves every channel.", PAGE)
+LOW_RANK = clause(
+    "P4", "0-D and 1-D inputs", "A 0-D or 1-D x has one channel.", PAGE)
+OUTPUT = clause(
+    "P5", "PReLU output", "The output has the shape and dtype of x.", PAGE)
+MIXED = clause(
+    "P6", "Mixed float16 and float32",
+    "x and the weight are each float16 or float32. The output has x's dtype when they differ.",
+    PAGE)
+EXAMPLE = clause(
+    "P7", "The worked example",
+    "x = -6..5 as 2x3x2 with w = 0.1, 0.6, -0.3 gives -0.6 -0.5 -2.4 -1.8 0.6 0.3 0 1 2 3 4 5.",
+    PAGE)
+BAD_DTYPE = clause(
+    "P8", "Error: PReLU dtype",
+    "TypeError if x or the weight is neither float16 nor float32. A backend that computes "
+    "bfloat16 or float64 instead still has its values judged.", PAGE, raises="TypeError")
+NOT_A_TENSOR = clause(
+    "P9", "Error: not a tensor",
+    "TypeError if x or the weight is not a tensor.", PAGE, raises="TypeError")
+BAD_WEIGHT_RANK = clause(
+    "P10", "Error: weight not 1-D",
+    "ValueError if the weight is not 1-D.", PAGE, raises="ValueError")
+ASCEND = clause(
+    "P11", "Error: low rank on Ascend",
+    "ValueError if x is 0-D or 1-D, on Ascend only.", PAGE, raises="ValueError")
+BAD_WEIGHT_LENGTH = clause(
+    "P12", "Error: weight length",
+    "A weight whose length is neither 1 nor C is refused. The page names no exception type.", PAGE)
+GRADIENT = clause(
+    "P13", "PReLU gradients",
+    "dx is dy where x > 0 and w * dy where x < 0; dw sums dy * min(0, x) over each slope's "
+    "elements. Allowed at x = 0: the slope, 1, or a value between them.", CALCULUS)
+# fmt: on
+
+
+def prelu(x: Array, w: Array) -> Array:
+    return np.where(x >= 0, x, per_channel(w, x) * x)
+
+
+def prelu_gradients(x: Array, w: Array, dy: Array) -> tuple[Array, Array]:
+    dx = np.where(x > 0, dy, per_channel(w, x) * dy)
+    terms = np.where(x >= 0, 0.0, x * dy)
+    return dx, terms.sum().reshape(1) if w.size == 1 else channel_sums(terms)
 
 
 class PReLU(Operator):
-    keys = ("slope", "x_type", "w_type")
+    keys = (*WEIGHT_KEYS, "slope", "x_type", "w_type")
+    dtypes = (*FORMATS, "int32")
+    gradient_clause = GRADIENT
+    examples: ClassVar[dict[str, Clause]] = {"prelu x=2x3x2 w=3 slope=0.1,0.6,-0.3": EXAMPLE}
     kinked = True
 
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
         if call.x_type != "tensor" or call.w_type != "tensor":
-            return clauses.PRELU_TENSOR
+            return NOT_A_TENSOR
         if not {call.dtype, call.w_dtype} <= {"float16", "float32"}:
-            return clauses.PRELU_DTYPE
+            return BAD_DTYPE
         if len(call.w) != 1:
-            return clauses.PRELU_WEIGHT_RANK
+            return BAD_WEIGHT_RANK
         if call.w[0] not in (1, call.in_channels):
-            return clauses.PRELU_WEIGHT_LENGTH
+            return BAD_WEIGHT_LENGTH
         if device == "ascend" and len(call.x) < 2:
-            return clauses.PRELU_ASCEND
+            return ASCEND
         return None
 
     def computable(self, call: Call) -> bool:
@@ -39,16 +100,19 @@ class PReLU(Operator):
         return "empty_axis" if 0 in call.x[1:] else None
 
     def clauses(self, call: Call) -> Iterator[Clause]:
-        yield clauses.PRELU_FORMULA
-        yield clauses.PRELU_SHARED if call.w == (1,) else clauses.PRELU_CHANNEL
-        yield clauses.PRELU_OUTPUT
+        yield FORMULA
+        yield SHARED if call.w == (1,) else CHANNEL
+        yield OUTPUT
         if len(call.x) < 2:
-            yield from (clauses.PRELU_LOW_RANK, clauses.PRELU_ASCEND)
+            yield from (LOW_RANK, ASCEND)
         if call.dtype != call.w_dtype:
-            yield clauses.PRELU_MIXED
+            yield MIXED
 
-    def gradient_clause(self) -> Clause:
-        return clauses.PRELU_GRADIENT
+    def refusal_clause(self, call: Call) -> Clause:
+        return MIXED if call.dtype != call.w_dtype else super().refusal_clause(call)
+
+    def form_clause(self, call: Call) -> Clause:
+        return OUTPUT
 
     def output_shape(self, call: Call) -> Shape:
         return call.x
@@ -57,9 +121,9 @@ class PReLU(Operator):
         return {"y": 1, "dx": 1, "dw": prod(call.x) // max(prod(call.w), 1)}
 
     def evaluate(self, call: Call, inputs: Arrays) -> Arrays:
-        values = {"y": maths.prelu(inputs["x"], inputs["w"])}
+        values = {"y": prelu(inputs["x"], inputs["w"])}
         if call.grad:
-            values["dx"], values["dw"] = maths.prelu_gradients(**inputs)
+            values["dx"], values["dw"] = prelu_gradients(**inputs)
         return values
 
     def magnitudes(self, call: Call, inputs: Arrays) -> Arrays:
@@ -75,7 +139,7 @@ class PReLU(Operator):
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
         x = inputs["x"]
-        slope = maths.per_channel(inputs["w"], x)
+        slope = per_channel(inputs["w"], x)
         if not np.isfinite(slope).all():
             undefined = (x == 0) & ~np.isfinite(slope)
             yield Answer("nonfinite_slope_at_zero=zero", "y", undefined, 0.0)
@@ -97,7 +161,7 @@ class PReLU(Operator):
     def mistakes(self, call: Call) -> Iterator[Mistake]:
         def printed(inputs: Arrays) -> Arrays:
             x = inputs["x"]
-            return {"y": np.maximum(0, x) + np.minimum(0, maths.per_channel(inputs["w"], x) * x)}
+            return {"y": np.maximum(0, x) + np.minimum(0, per_channel(inputs["w"], x) * x)}
 
         def on_axis(axis: int, inputs: Arrays) -> Arrays:
             x = inputs["x"]
@@ -111,14 +175,12 @@ class PReLU(Operator):
 
         def two_relus(inputs: Arrays) -> Arrays:
             x = inputs["x"]
-            slope = maths.per_channel(inputs["w"], x)
-            values = self.evaluate(call, inputs) | {
-                "y": np.maximum(x, 0) + slope * np.minimum(x, 0)
-            }
+            slope = per_channel(inputs["w"], x)
+            values = self.evaluate(call, inputs)
+            values["y"] = np.maximum(x, 0) + slope * np.minimum(x, 0)
             if call.grad:
-                values["dx"] = np.where(x > 0, inputs["dy"], 0) + np.where(
-                    x < 0, slope * inputs["dy"], 0
-                )
+                dy = inputs["dy"]
+                values["dx"] = np.where(x > 0, dy, 0) + np.where(x < 0, slope * dy, 0)
             return values
 
         text = "it behaves as relu(x) - w * relu(-x): no gradient at 0, and 0 * w where x > 0"
@@ -140,3 +202,6 @@ class PReLU(Operator):
             zeroes=True,
         )
         yield Mistake("slope_sign", "the slope's sign is dropped", partial(with_slopes, np.abs))
+
+
+OPERATOR = PReLU()

@@ -13,9 +13,8 @@ from opconform.judge.outcome import Returned
 from opconform.judge.verdict import judge_values
 from opconform.reference.bounds import Expectation
 from opconform.reference.call import Array, Arrays
-from opconform.reference.clauses import CLAUSES
 from opconform.reference.formats import FORMATS
-from opconform.reference.operators import OPERATORS
+from opconform.reference.operators import CLAUSES, OPERATORS
 from opconform.results import Row
 from opconform.syntax import make_case
 
@@ -26,7 +25,7 @@ def assert_conforms(
     op: str,
     actual: Any,
     x: Any,
-    w: Any,
+    w: Any = None,
     bias: Any = None,
     *,
     dy: Any = None,
@@ -43,7 +42,7 @@ def assert_conforms(
     __tracebackhide__ = True
     given = {"x": x, "w": w, "bias": bias, "dy": dy}
     inputs = {name: _values(name, tensor) for name, tensor in given.items() if tensor is not None}
-    if op == "prelu":
+    if op == "prelu" and w is not None:
         inputs["w"] = np.atleast_1d(inputs["w"])
     case = _describe(op, inputs, _precision(dtype, x, w), arguments)
     if callable(actual):  # Called last, since it may work in place.
@@ -71,9 +70,12 @@ def assert_conforms(
 def _describe(op: str, inputs: Arrays, dtype: str, arguments: dict[str, Any]) -> Case:
     if op not in OPERATORS:
         raise unknown("operator", str(op), OPERATORS)
-    keys = [key for key in _ARGUMENTS if key in OPERATORS[op].keys]
-    if "bias" in inputs and not keys:
-        raise UsageError(f"{op} takes no bias")
+    operator = OPERATORS[op]
+    keys = [*(key for key in _ARGUMENTS if key in operator.keys), *operator.options]
+    for name in inputs.keys() & {"w", "bias"} - set(operator.keys):
+        raise UsageError(f"{op} takes no {name}")
+    if "w" in operator.keys and "w" not in inputs:
+        raise UsageError(f"{op} needs w")
     for key in arguments.keys() - keys:
         raise unknown("argument", key, keys) if keys else UsageError(f"{op} takes no {key}")
     shapes = {name: array.shape for name, array in inputs.items() if name != "dy"}

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
 
 from opconform.reference import clauses
-from opconform.reference.call import Call, Shape
+from opconform.reference.call import Call, Option, Shape
 from opconform.reference.clauses import Clause
 from opconform.reference.operator import Operator
 from opconform.reference.operators import OPERATORS
@@ -13,7 +12,6 @@ from opconform.reference.operators import OPERATORS
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int32")
 LAYOUTS = ("contiguous", "channels_last", "sliced", "broadcast")
 DATA = ("exact", "real", "positive", "wide", "sparse", "special", "special_w", "ramp")
-WORKED_EXAMPLE = "prelu x=2x3x2 w=3 slope=0.1,0.6,-0.3"
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Case(Call):
         bias = "" if self.bias is None else shape_text(self.bias)
         fields = {
             "x": shape_text(self.x),
-            "w": shape_text(self.w),
+            "w": shape_text(self.w) if self.weighted else "",
             "stride": _per_axis(self.stride, 1),
             "pad": pad,
             "pad_mode": _unless(self.pad_mode, "zeros"),
@@ -51,7 +49,10 @@ class Case(Call):
             "dilation": _per_axis(self.dilation, 1),
             "groups": _unless(self.groups, 1),
             "bias": "yes" if self.bias == (self.out_channels,) else bias,
-            "slope": ",".join(repr(slope).removesuffix(".0") for slope in self.slope),
+            "slope": _option_text(self.slope),
+            **{
+                k: _option_text(v) for k, v in self.options.items() if v != self.operator.options[k]
+            },
             "dtype": _unless(self.dtype, "float32"),
             "w_dtype": _unless(self.w_dtype, self.dtype),
             "bias_dtype": _unless(self.bias_dtype, self.dtype),
@@ -69,6 +70,11 @@ class Case(Call):
     @property
     def operator(self) -> Operator:
         return OPERATORS[self.op]
+
+    @property
+    def windowed(self) -> bool:
+        """Whether the operator slides a window, and so has strides and padding."""
+        return "stride" in self.operator.keys
 
     @cached_property
     def violation(self) -> Clause | None:
@@ -95,8 +101,7 @@ class Case(Call):
     @property
     def work(self) -> int:
         """About how many multiplications the forward pass takes."""
-        positions = prod(self.size if self.transposed else self.out)
-        return self.batch * positions * (prod(self.w) if self.stride else self.in_channels)
+        return self.operator.work(self)
 
     @property
     def numeric_clause(self) -> Clause:
@@ -111,9 +116,10 @@ class Case(Call):
         found = [self.violation] if self.violation else []
         if not self.computable:
             return found
+        examples = self.operator.examples if self.data == "ramp" else {}
         applies = {
-            self.operator.gradient_clause(): self.grad,
-            clauses.PRELU_EXAMPLE: self.data == "ramp" and self.line.startswith(WORKED_EXAMPLE),
+            self.operator.gradient_clause: self.grad,
+            **{clause: self.line.startswith(start) for start, clause in examples.items()},
             self.numeric_clause: True,
             clauses.LAYOUT: set(self.layouts.values()) != {"contiguous"},
             clauses.UNMODIFIED: True,
@@ -129,6 +135,12 @@ def call_of(line: str) -> str:
 
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def _option_text(value: Option | tuple[float, ...]) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_option_text, value))
+    return ("no", "yes")[value] if isinstance(value, bool) else repr(value).removesuffix(".0")
 
 
 def _unless(value: object, default: object) -> str:

@@ -71,11 +71,8 @@ def carrier(values: Array, dtype: str) -> NDArray[Any]:
 def layout_of(case: Case, name: str, strided: bool) -> str:
     """The layout that an input really gets. An empty one has none, nor has a dense backend."""
     layout = case.layouts[name]
-    return (
-        layout
-        if strided and layout != "contiguous" and 0 not in tensors_of(case)[name][0]
-        else "contiguous"
-    )
+    dense = layout == "contiguous" or not strided or 0 in tensors_of(case)[name][0]
+    return "contiguous" if dense else layout
 
 
 def lay_out(values: Array, layout: str) -> tuple[Array, Shape, int]:
@@ -143,9 +140,7 @@ class _Source:
 
     def _exact(self, name: str, count: int) -> Array:
         """Integers as large and dense as they can be while every partial sum is representable."""
-        room = 2.0 ** min(
-            FORMATS[d].bits if d in FORMATS else 24 for _, d in self.case.operands.values()
-        )
+        room = 2.0 ** min(FORMATS[d].bits if d in FORMATS else 24 for d in self.case.dtypes)
         longest = max(self.depth.values())
         largest = next((n for n in (7, 3) if longest * n * n <= room), 2)
         values = self._integers(name, count, largest)

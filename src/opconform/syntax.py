@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -19,19 +18,11 @@ MAX_AXES = 8
 MAX_ELEMENTS = 2**27
 MAX_WORK = 2**40
 
+#: A function that reads a value, and what it expects, in words.
+Reader = tuple[Callable[[str], Any], str]
+
 _SWITCH = {"yes": True, "true": True, "no": False, "false": False}
-_COMMON_KEYS = (
-    "x",
-    "w",
-    "dtype",
-    "w_dtype",
-    "layout",
-    "w_layout",
-    "dy_layout",
-    "grad",
-    "data",
-    "seed",
-)
+_COMMON_KEYS = ("x", "dtype", "layout", "dy_layout", "grad", "data", "seed")
 _LOOSE_SPACE = re.compile(r"\s*([=,:])\s*|(?<=\d)\s*(x)\s*(?=\d)")
 
 
@@ -47,26 +38,28 @@ def parse_case(line: str) -> Case:
         if key in arguments:
             raise UsageError(f"{key} is given twice")
         arguments[key] = value
-    if missing := [key for key in ("x", "w") if key not in arguments]:
+    if missing := [key for key in ("x", "w") if key in keys_of(op) and key not in arguments]:
         raise UsageError(f"{missing[0]} is missing: give its shape, as in {missing[0]}=1x1x3x3")
     return make_case(op, **arguments)
 
 
-def make_case(op: str, x: Shape, w: Shape, **arguments: Any) -> Case:
+def keys_of(op: str) -> tuple[str, ...]:
+    return (*_COMMON_KEYS, *OPERATORS[op].keys, *OPERATORS[op].options)
+
+
+def make_case(op: str, x: Shape, w: Shape = (), **arguments: Any) -> Case:
     """A case from Python values, with the keys of a line. `bias` is a shape, or True or False."""
     if isinstance(bias := arguments.get("bias"), bool):
         groups = arguments.get("groups", 1)
         arguments["bias"] = (Case(op, x, w, groups=groups).out_channels,) if bias else None
+    if not arguments.get("grad"):
+        arguments.pop("dy_layout", None)
     try:
         case = describe(Case, op, x, w, **arguments)
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
     _check_size(case)
-    return (
-        case
-        if case.grad or case.dy_layout == "contiguous"
-        else replace(case, dy_layout="contiguous")
-    )
+    return case
 
 
 def read_cases(path: Path) -> list[str]:
@@ -114,10 +107,10 @@ def _read_word(op: str, word: str) -> tuple[str, Any]:
     key, equals, text = word.partition("=")
     if not equals:
         raise UsageError(f"expected key=value, not {word[:60]!r}")
-    keys = _COMMON_KEYS + OPERATORS[op].keys
-    if key not in keys:
+    if key not in (keys := keys_of(op)):
         raise UsageError(f"{op} takes no {key}") if key in _READERS else unknown("key", key, keys)
-    read, expected = _READERS[key]
+    options = OPERATORS[op].options
+    read, expected = _OPTION_READERS[type(options[key])] if key in options else _READERS[key]
     try:
         return key, read(text)
     except UsageError:
@@ -152,7 +145,7 @@ def _pad(text: str) -> Any:
     return tuple((pair[0], pair[-1]) for pair in pairs)
 
 
-def _one_of(what: str, *names: str) -> tuple[Callable[[str], str], str]:
+def _one_of(what: str, *names: str) -> Reader:
     def read(text: str) -> str:
         if text not in names:
             raise unknown(what, text, names)
@@ -163,7 +156,14 @@ def _one_of(what: str, *names: str) -> tuple[Callable[[str], str], str]:
 
 _SHAPE = (_shape, "a shape such as 2x3x8x8, or scalar")
 _PER_AXIS = (_per_axis, "an integer, or one per axis such as 2,1")
-_READERS: dict[str, tuple[Callable[[str], Any], str]] = {
+#: For an operator's own keys, by the type of the default.
+_OPTION_READERS: dict[type, Reader] = {
+    bool: (_SWITCH.__getitem__, "yes or no"),
+    int: (_integer, "an integer"),
+    float: (float, "a number"),
+    tuple: _PER_AXIS,
+}
+_READERS: dict[str, Reader] = {
     "x": _SHAPE,
     "w": _SHAPE,
     "stride": _PER_AXIS,
@@ -171,10 +171,10 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "output_pad": _PER_AXIS,
     "pad": (_pad, "an integer, before:after, one of those per axis, or same, same_lower or valid"),
     "pad_mode": _one_of("pad_mode", *PAD_MODES),
-    "groups": (_integer, "an integer"),
-    "seed": (_integer, "an integer"),
+    "groups": _OPTION_READERS[int],
+    "seed": _OPTION_READERS[int],
     "bias": (lambda text: _SWITCH[text] if text in _SWITCH else _shape(text), "yes, no or a shape"),
-    "grad": (_SWITCH.__getitem__, "yes or no"),
+    "grad": _OPTION_READERS[bool],
     "slope": (lambda text: tuple(map(float, text.split(","))), "numbers such as 0.25,-1"),
     "data": _one_of("data", *DATA),
     **dict.fromkeys(("dtype", "w_dtype", "bias_dtype"), _one_of("dtype", *DTYPES)),

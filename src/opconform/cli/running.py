@@ -100,7 +100,7 @@ def _show_case(case: Case) -> None:
         lines["invalid"] = f"{case.violation.id}: {case.violation.text}"
     if case.computable:
         lines["output"] = f"{shape_text(case.output_shape)} {case.dtype}"
-    if case.computable and case.stride:
+    if case.computable and case.windowed:
         lines["padding"] = (
             ",".join(f"{a}:{b}" for a, b in case.padding) + " (before:after on each axis)"
         )

@@ -20,7 +20,7 @@ from opconform.engine import registry
 from opconform.engine.pool import Policy
 from opconform.engine.worker import START_LIMIT
 from opconform.errors import BackendError
-from opconform.reference.clauses import CLAUSES
+from opconform.reference.operators import CLAUSES
 from opconform.results import Header, Row
 
 #: Each framework keeps its own thread count, since that selects kernels. But idle threads must

@@ -19,7 +19,7 @@ def new_row(case: Case, status: str, message: str = "", clause: Clause | None = 
         row["message"] = message
     if status in FAILURES:
         row["clause"] = (clause or exercised[0]).id
-        if case.stride and case.computable:
+        if case.windowed and case.computable:
             row["padding"] = [list(pair) for pair in case.padding]
     return row
 
@@ -46,12 +46,9 @@ def judge(
 
 def _judge_refusal(case: Case, broken: Clause | None, raised: Raised) -> Row:
     message = f"{raised.types[0]}: {raised.message}"
-    question = "no_window_fits" if broken is clauses.NO_OUTPUT else None
-    if broken is None and not (question := case.operator.optional(case)):
-        mixed = clauses.PRELU_MIXED if case.dtype != case.w_dtype else None
-        return new_row(
-            case, "refused_valid", message, mixed or (clauses.EMPTY if 0 in case.x else None)
-        )
+    question = broken.or_empty if broken else case.operator.optional(case)
+    if not (broken or question):
+        return new_row(case, "refused_valid", message, case.operator.refusal_clause(case))
     if broken and broken.raises and broken.raises not in raised.types:
         return new_row(case, "wrong_error", f"expected {broken.raises}, raised {message}", broken)
     if "MemoryError" in raised.types:  # It set about computing, so it had not refused.
@@ -64,9 +61,9 @@ def _judge_refusal(case: Case, broken: Clause | None, raised: Raised) -> Row:
 
 def _judge_acceptance(case: Case, broken: Clause, returned: Returned) -> Row:
     shape = returned.arrays["y"].shape
-    if broken is clauses.NO_OUTPUT and shape == case.output_shape:
+    if broken.or_empty and shape == case.output_shape:
         row = new_row(case, "pass")
-        row["convention"] = "no_window_fits=empty"
+        row["convention"] = f"{broken.or_empty}=empty"
         return row
     message = f"returned a {returned.dtypes['y']} result of shape {shape_text(shape)}"
     return new_row(case, "accepted_invalid", message, broken)
@@ -127,11 +124,10 @@ def _wrong_value(case: Case, comparison: Comparison, rerun: Rerun | None) -> Row
 
 
 def _failure(case: Case, status: str, message: str, outputs: list[str]) -> Row:
-    defining, *_ = case.operator.clauses(case)
-    if status != "wrong_value" and clauses.PRELU_OUTPUT in case.clauses:
-        defining = clauses.PRELU_OUTPUT
-    row = new_row(
-        case, status, message, defining if "y" in outputs else case.operator.gradient_clause()
+    operator = case.operator
+    forward = (
+        next(operator.clauses(case)) if status == "wrong_value" else operator.form_clause(case)
     )
+    row = new_row(case, status, message, forward if "y" in outputs else operator.gradient_clause)
     row["output"] = " ".join(outputs)
     return row

@@ -10,7 +10,6 @@ import numpy as np
 from opconform.adapter import Adapter
 from opconform.case import Case
 from opconform.inputs import carrier, expect, lay_out, layout_of, make_inputs, tensors_of
-from opconform.reference import clauses
 from opconform.reference.bounds import agrees
 from opconform.reference.call import Array, Arrays
 from opconform.repro.extraction import Extraction
@@ -89,7 +88,7 @@ def _trial(code: Extraction, device: str, inputs: Arrays) -> Iterator[str]:
 
     if case.computable:
         tensors = ", ".join(tensors_of(case))
-        yield f"snapshot = lambda: [{code.method('array')}(t).tobytes() for t in ({tensors})]"
+        yield f"snapshot = lambda: [{code.method('array')}(t).tobytes() for t in [{tensors}]]"
         yield "before = snapshot()"
     if broken or case.operator.optional(case):
         if broken:
@@ -108,10 +107,10 @@ def _trial(code: Extraction, device: str, inputs: Arrays) -> Iterator[str]:
             yield f"compare({name!r}, {name}, {dtype!r}{answers})"
         yield "if snapshot() != before:\n    raise SystemExit('FAULT: the call changed an input')"
     if broken:
-        condition = f"tuple(y.shape) != {case.output_shape}" if broken is clauses.NO_OUTPUT else ""
+        condition = f"tuple(y.shape) != {case.output_shape}" if broken.or_empty else ""
         fault = "raise SystemExit(f'FAULT: the call was not refused. It returned {y!r}')"
         yield f"if {condition}:\n    {fault}" if condition else fault
-    if not broken or broken is clauses.NO_OUTPUT:
+    if not broken or broken.or_empty:
         yield "print('No fault')"
 
 

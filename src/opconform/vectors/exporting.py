@@ -11,7 +11,6 @@ import opconform
 from opconform.case import Case
 from opconform.errors import UsageError
 from opconform.inputs import carrier, expect, make_inputs, tensors_of
-from opconform.reference import clauses
 from opconform.reference.bounds import Expectation
 from opconform.reference.call import Array
 from opconform.syntax import parse_case
@@ -109,14 +108,14 @@ def _outputs(expected: Expectation, keep: Callable[[str, Array], str]) -> dict[s
 
 def _demand(case: Case) -> Literal["values", "refusal", "either"]:
     if case.violation:
-        return "either" if case.violation is clauses.NO_OUTPUT else "refusal"
+        return "either" if case.violation.or_empty else "refusal"
     return "either" if case.operator.optional(case) else "values"
 
 
 def _arguments(case: Case) -> dict[str, Any]:
-    if case.op == "prelu":
-        return {}
-    return {
+    if not case.windowed:
+        return case.options
+    return case.options | {
         "stride": case.stride,
         "pad": case.padding,
         "pad_name": case.pad if isinstance(case.pad, str) else None,

@@ -1,0 +1,175 @@
+"""Convolution: its rules and its open questions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+
+from opconform.reference import maths
+from opconform.reference.call import Arrays, Call, Shape
+from opconform.reference.clauses import Clause
+from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator
+from opconform.reference.operators.conv import clauses
+from opconform.reference.operators.conv.mistakes import conv_mistakes
+
+KEYS = (*WEIGHT_KEYS, "stride", "pad", "dilation", "groups", "bias", "bias_dtype")
+
+
+class Conv(Operator):
+    keys = (*KEYS, "pad_mode")
+    gradient_clause = clauses.GRADIENT
+    forward = staticmethod(maths.conv)
+    backward = staticmethod(maths.conv_gradients)
+    #: For each output, the input that an implementation may multiply by padding or inserted zeros.
+    meets_padding: ClassVar[dict[str, str]] = {"y": "w", "dx": "w"}
+
+    def violation(self, call: Call, device: str = "cpu") -> Clause | None:
+        if len(call.x) != len(call.w) or not call.rank:
+            return clauses.BAD_RANK
+        if min(call.stride) < 1:
+            return clauses.BAD_STRIDE
+        if min(call.dilation) < 1:
+            return clauses.BAD_DILATION
+        if call.groups < 1 or call.w[0] % call.groups:
+            return clauses.BAD_GROUPS
+        if call.in_channels != (call.w[0] if call.transposed else call.w[1] * call.groups):
+            return clauses.BAD_CHANNELS
+        if not call.taps:
+            return clauses.BAD_KERNEL
+        if call.bias not in (None, (call.out_channels,)):
+            return clauses.BAD_BIAS
+        if len(set(call.dtypes)) > 1:
+            return clauses.BAD_DTYPE
+        return clauses.NO_OUTPUT if 0 in call.out else None
+
+    def optional(self, call: Call) -> str | None:
+        if call.negative:
+            return "negative_padding"
+        if 0 in call.x[1:] or 0 in call.w:
+            return "empty_axis"
+        if call.pad_mode in ("reflect", "circular"):
+            edge = call.pad_mode == "reflect"
+            if any(max(p) > n - edge for p, n in zip(call.padding, call.size, strict=True)):
+                return "padding_beyond_input"
+        return None
+
+    def transformable(self, call: Call) -> bool:
+        return call.taps > 1 and max(call.stride + call.dilation) == 1
+
+    def clauses(self, call: Call) -> Iterator[Clause]:
+        yield from self.geometry_clauses(call)
+        applies = {
+            clauses.ASYMMETRIC: not call.symmetric,
+            clauses.BIAS: call.bias is not None,
+            clauses.DILATION: max(call.dilation) > 1,
+            clauses.GROUPS: call.groups > 1,
+            clauses.NEGATIVE_PADDING: call.negative,
+        }
+        yield from filter(applies.get, applies)
+
+    def geometry_clauses(self, call: Call) -> Iterator[Clause]:
+        strided, padded = max(call.stride) > 1, call.padded
+        totals = [before + after for before, after in call.padding]
+        kept = padded and totals == [k - 1 for k in call.span]
+        room = zip(call.size, totals, call.span, call.stride, strict=True)
+        applies = {
+            clauses.CORRELATION: True,
+            clauses.DEFAULTS: not (padded or strided),
+            clauses.ZERO_PADDING: padded and call.pad_mode == "zeros",
+            clauses.SIZE_KEPT: kept and not strided,
+            clauses.CENTRED: kept and not strided and call.symmetric,
+            clauses.STRIDE: strided,
+            clauses.LEFTOVER: strided and any((n + p - k) % s for n, p, k, s in room),
+            clauses.SIZE_DIVIDED: kept and strided,
+            clauses.SAME: isinstance(call.pad, str),
+            clauses.PAD_MODE: call.pad_mode != "zeros",
+        }
+        return filter(applies.get, applies)
+
+    def output_shape(self, call: Call) -> Shape:
+        return (call.batch, call.out_channels, *call.out)
+
+    def work(self, call: Call) -> int:
+        return call.batch * prod(call.size if call.transposed else call.out) * prod(call.w)
+
+    def terms(self, call: Call) -> dict[str, int]:
+        groups = max(call.groups, 1)
+        return {
+            "y": call.in_channels // groups * call.taps + (call.bias is not None),
+            "dx": call.out_channels // groups * call.taps * _copies(call),
+            "dw": call.batch * prod(call.size if call.transposed else call.out),
+            "dbias": call.batch * prod(call.out),
+        }
+
+    def evaluate(self, call: Call, inputs: Arrays) -> Arrays:
+        x, w = inputs["x"], inputs["w"]
+        values = {"y": self.forward(x, w, call)}
+        if call.grad:
+            values["dx"], values["dw"] = self.backward(x, w, inputs["dy"], call)
+        if "bias" in inputs:
+            values["y"] = values["y"] + maths.per_channel(inputs["bias"], x)
+            if call.grad:
+                values["dbias"] = maths.channel_sums(inputs["dy"])
+        return values
+
+    def magnitudes(self, call: Call, inputs: Arrays) -> Arrays:
+        return self.evaluate(call, {name: np.abs(array) for name, array in inputs.items()})
+
+    def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
+        rounded = {}
+        if "bias" in inputs:  # The bias may be added to a finished convolution.
+            rounded["y"] = np.abs(values["y"] - maths.per_channel(inputs["bias"], values["y"]))
+        if call.grad and call.pad_mode != "zeros":  # A finished gradient is folded back onto x.
+            padded = maths.pad(np.ones((1, 1, *call.size)), call.padding, call.pad_mode)
+            copies = maths.unpad(padded, call.padding, call.pad_mode)
+            rounded["dx"] = sums["dx"] * np.where(copies > 1, copies, 0)
+        return rounded
+
+    def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
+        for output, name in self.meets_padding.items():
+            if output not in values or (finite := np.isfinite(inputs[name])).all():
+                continue
+            met, total = self._encounters(call, inputs, name, output)
+            tamed = inputs | {name: np.where(finite, inputs[name], 0)}
+            skipped = self.evaluate(call, tamed)[output]
+            # Only the forward pass names the convention: a gradient kernel may take the other one.
+            skips, multiplies = (
+                f"nonfinite_weight_over_padding={choice}" if output == "y" else ""
+                for choice in ("skips", "nan")
+            )
+            missed = (met == 0) & (total > 0)
+            yield Answer(skips, output, missed, skipped)
+            yield Answer(multiplies, output, missed, np.nan)
+            folded = output == "dx" and call.pad_mode != "zeros"  # The counts then run together.
+            for value in (np.nan, np.inf, -np.inf):
+                yield Answer("", output, (met > 0) & ((met < total) | folded), value)
+
+    def _encounters(self, call: Call, inputs: Arrays, name: str, output: str) -> list[np.ndarray]:
+        """How many non-finite factors each element really meets, and how many its channel has."""
+        marks = {key: np.ones(array.shape) for key, array in inputs.items() if key != "bias"}
+        marks[name] = 1.0 * ~np.isfinite(inputs[name])
+        ones, zeros, spatial = (1,) * call.rank, (0,) * call.rank, tuple(range(2, len(call.x)))
+        point = replace(
+            call,
+            x=call.x[:2] + ones,
+            w=call.w[:2] + ones,
+            stride=ones,
+            pad="valid",
+            output_pad=zeros,
+        )
+        totals = {key: np.ones(array.shape[:2] + ones) for key, array in marks.items()}
+        totals[name] = marks[name].sum(axis=spatial, keepdims=True)
+        return [self.evaluate(call, marks)[output], self.evaluate(point, totals)[output]]
+
+    def mistakes(self, call: Call) -> Iterator[Mistake]:
+        return conv_mistakes(call, self)
+
+
+def _copies(call: Call) -> int:
+    """The most places that padding can copy one element of x to."""
+    return 1 if call.pad_mode == "zeros" else prod(sum(pair) + 1 for pair in call.padding)
+
+
+OPERATOR = Conv()
