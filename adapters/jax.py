@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last
+from opconform.adapters._padding import NUMPY_MODES, bad_output_pad, spread_padding
 from opconform.case import Case
 from opconform.machine import cache_folder
 
-NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-
 
 class Jax(Adapter):
+    ranks = (1, 2, 3, 4, 5, 6)
     strided = False
 
     @classmethod
@@ -48,9 +48,7 @@ class Jax(Adapter):
         }
 
     def unsupported(self, case: Case) -> str | None:
-        if case.op != "prelu" and not case.rank:
-            return "the adapter convolves over 1 or more axes"
-        if case.violation and case.violation.id == "E9":
+        if bad_output_pad(case):
             return "JAX has no output_pad argument to check"
         if case.bias not in (None, (case.out_channels,)) or case.bias_dtype != case.dtype:
             return "JAX has no bias argument to check"
@@ -62,9 +60,7 @@ class Jax(Adapter):
         return case.bias is not None or case.pad_mode != "zeros"
 
     def prepare(self, case: Case) -> None:
-        jax.config.update(
-            "jax_enable_x64", "float64" in (case.dtype, case.w_dtype, case.bias_dtype)
-        )
+        jax.config.update("jax_enable_x64", "float64" in case.dtypes)
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
         return jax.device_put(array.astype(dtype), jax.devices(self.device)[0])
@@ -110,9 +106,7 @@ class Jax(Adapter):
         return _leave(case, y, bias)
 
     def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
-        # JAX pads the spread-out input, where others crop the output.
-        axes = zip(case.span, case.padding, case.output_pad, strict=True)
-        padding = [(k - 1 - before, k - 1 - after + extra) for k, (before, after), extra in axes]
+        padding = spread_padding(case)
         if case.groups == 1:
             named = case.pad == "same" and not any(case.output_pad)
             y = lax.conv_transpose(

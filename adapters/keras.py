@@ -13,6 +13,7 @@ import keras
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
+from opconform.adapters._padding import NUMPY_MODES
 from opconform.case import Case
 
 keras.config.set_image_data_format("channels_last")  # The default, whatever keras.json says.
@@ -24,7 +25,7 @@ HAS_OUTPUT_PADDING = "output_padding" in signature(keras.layers.Conv2DTranspose.
 PAD_MODES = {
     "tensorflow": {"reflect": "reflect"},
     "torch": {"reflect": "reflect", "circular": "circular"},
-}.get(BACKEND, {"reflect": "reflect", "replicate": "edge", "circular": "wrap"})
+}.get(BACKEND, NUMPY_MODES)
 
 # Tensors, devices and gradients are the backend's own. They are borrowed from its adapter, not
 # inherited, since its known deviations are those of other calls.
@@ -36,6 +37,7 @@ Host: Any = (
 
 
 class Keras(Adapter):
+    ranks = (1, 2, 3)
     strided = False
     preload = ("tensorflow", *Host.preload)  # Keras looks for it on every backend.
     devices, device_name, device_of = Host.devices, Host.device_name, Host.device_of
@@ -63,11 +65,7 @@ class Keras(Adapter):
         return {"backend": BACKEND, BACKEND: host.version()} | dict(host.settings())
 
     def unsupported(self, case: Case) -> str | None:
-        if case.op == "prelu":
-            return None
-        if case.rank not in (1, 2, 3):
-            return "Keras convolves over 1 to 3 axes"
-        if max(case.stride) > 1 and max(case.dilation) > 1:
+        if case.windowed and max(case.stride) > 1 and max(case.dilation) > 1:
             return "Keras's layers take a stride or a dilation, not both"
         if case.transposed and case.groups != 1:
             return "Keras has no grouped transposed convolution"
@@ -78,7 +76,7 @@ class Keras(Adapter):
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.op != "prelu" and not _padding(case)
+        return case.windowed and not _padding(case)
 
     def prelu(self, case: Case, x: Any, w: Any) -> Any:
         """The layer has a slope for each element of a batch item, unless axes share them."""

@@ -13,12 +13,14 @@ from mindspore import nn, ops
 from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
+from opconform.adapters._padding import last_axis_first
 from opconform.case import Case
 
 TARGETS = {"cpu": "CPU", "cuda": "GPU", "ascend": "Ascend"}
 
 
 class MindSpore(Adapter):
+    ranks = (1, 2, 3)
     # Errors are asynchronous, and one left in the queue is raised by a later, valid call.
     survives_errors = False
 
@@ -37,12 +39,8 @@ class MindSpore(Adapter):
         return {"mode": "PyNative"}
 
     def unsupported(self, case: Case) -> str | None:
-        if case.op == "prelu":
-            return None
-        if case.rank not in (1, 2, 3):
-            return "MindSpore convolves over 1 to 3 axes"
         dtypes = ["float16", "float32", *["bfloat16"] * (self.device == "ascend")]
-        if case.dtype not in dtypes:
+        if case.windowed and case.dtype not in dtypes:
             return f"MindSpore has no {case.dtype} convolution on this device"
         if case.pad_mode == "reflect" and case.rank == 3:
             return "ops.pad reflects at most 2 axes"
@@ -124,14 +122,13 @@ def layer_weight(case: Case, w: Any) -> Any:
 def with_steps(case: Case, layer: Any) -> Any:
     """The layer, with the calls around it that the case needs."""
     if case.pad_mode != "zeros":
-        padding = tuple(n for pair in reversed(case.padding) for n in pair)
-        return Padded(layer, padding, case.pad_mode)
+        return Padded(layer, last_axis_first(case), case.pad_mode)
     return Lifted(layer) if _lifted(case) else layer
 
 
 def _lifted(case: Case) -> bool:
     """Whether a 1-D case needs a 2-D layer: the 1-D ones pad both sides alike, and no more."""
-    if case.op == "prelu" or case.rank != 1 or case.pad_mode != "zeros":
+    if not case.windowed or case.rank != 1 or case.pad_mode != "zeros":
         return False
     return any(case.output_pad) or not (case.symmetric or case.pad == "same")
 

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last
+from opconform.adapters._padding import NUMPY_MODES, bad_output_pad, spread_padding
 from opconform.case import Case
-
-PAD_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class Mlx(Adapter):
+    ranks = (1, 2, 3)
+
     @classmethod
     def devices(cls) -> list[str]:
         if mx.metal.is_available():
@@ -39,17 +40,13 @@ class Mlx(Adapter):
 
     def unsupported(self, case: Case) -> str | None:
         float64 = self.device == "cpu" and hasattr(mx, "float64")
-        if "float64" in (case.dtype, case.w_dtype, case.bias_dtype) and not float64:
+        if "float64" in case.dtypes and not float64:
             return "MLX has float64 only on the CPU, and not in early releases"
-        if case.op == "prelu":
-            return None
-        if case.rank not in (1, 2, 3):
-            return "MLX convolves over 1 to 3 axes"
         if case.rank == 3 and case.groups > 1:
             return "MLX has no grouped 3-D convolution"
-        if case.pad_mode != "zeros" and not _offers(mx.pad, PAD_MODES[case.pad_mode]):
+        if case.pad_mode != "zeros" and not _offers(mx.pad, NUMPY_MODES[case.pad_mode]):
             return f"mx.pad has no {case.pad_mode} mode"
-        if case.violation and case.violation.id == "E9" and _general(case):
+        if bad_output_pad(case) and _general(case):
             return "mx.conv_general has no output_pad argument to check"
         if case.transposed and case.groups > 1 and case.w[0] % case.groups:
             return "MLX's transposed weight has no axis for all of the input channels"
@@ -89,7 +86,7 @@ class Mlx(Adapter):
         w = w.transpose(channels_last(len(case.w)))
         padding = case.before
         if case.pad_mode != "zeros":
-            x = mx.pad(x, [(0, 0), *case.padding, (0, 0)], PAD_MODES[case.pad_mode])
+            x = mx.pad(x, [(0, 0), *case.padding, (0, 0)], NUMPY_MODES[case.pad_mode])
             padding = (0,) * case.rank
         elif not case.symmetric:
             sides = (case.before, case.after)
@@ -111,15 +108,11 @@ class Mlx(Adapter):
         groups = max(case.groups, 1)
         w = w.reshape(groups, case.w[0] // groups, *case.w[1:])
         w = mx.moveaxis(w, 1, -1).flatten(0, 1)
-        if _general(case):  # It pads the spread-out input, where the others crop the output.
-            axes = list(zip(case.span, case.padding, case.output_pad, strict=True))
+        if _general(case):
             y = mx.conv_general(
                 x,
                 w,
-                padding=(
-                    [k - 1 - before for k, (before, _), _ in axes],
-                    [k - 1 - after + extra for k, (_, after), extra in axes],
-                ),
+                padding=tuple(zip(*spread_padding(case), strict=True)),
                 kernel_dilation=case.dilation,
                 input_dilation=case.stride,
                 groups=case.groups,

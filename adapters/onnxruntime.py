@@ -11,6 +11,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from opconform.adapter import Adapter
+from opconform.adapters._onnx import onnx_nodes, slope_shape
 from opconform.case import Case
 
 ort.disable_telemetry_events()
@@ -32,8 +33,6 @@ PROVIDERS = {
     "xnnpack": "XnnpackExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
 }
-AUTO_PAD = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER", "valid": "VALID"}
-PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class OnnxRuntime(Adapter):
@@ -58,7 +57,7 @@ class OnnxRuntime(Adapter):
     def unsupported(self, case: Case) -> str | None:
         if case.w_type != "tensor":
             return "a model's weight is always a tensor"
-        if self.device == "cpu" and case.op != "prelu" and case.dtype == "float64":
+        if self.device == "cpu" and case.windowed and case.dtype == "float64":
             return "the CPU provider lists no float64 convolution among its kernels"
         return None
 
@@ -66,28 +65,20 @@ class OnnxRuntime(Adapter):
         return case.pad_mode != "zeros"
 
     def prelu(self, case: Case, x: Any, w: Any) -> Any:
-        """PRelu aligns its slope with the last axes, so exporters give it trailing axes of 1."""
-        if len(case.w) == 1:
-            w = w.reshape((*case.w, *(1,) * case.rank)) if case.x else w.squeeze()
-        return self._infer(case, [helper.make_node("PRelu", ["x", "w"], ["y"])], x, w=w)
+        return self._infer(case, x, w=w.reshape(slope_shape(case)) if len(case.w) == 1 else w)
 
     def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
-        if case.pad_mode == "zeros":
-            return self._infer(case, [_node(case, "Conv", "x")], x, w=w, bias=bias)
-        pads = np.array([0, 0, *case.before, 0, 0, *case.after], "int64")
-        pad = helper.make_node("Pad", ["x", "pads"], ["padded"], mode=PAD_MODES[case.pad_mode])
-        return self._infer(case, [pad, _node(case, "Conv", "padded")], x, w=w, bias=bias, pads=pads)
+        return self._infer(case, x, w=w, bias=bias)
 
-    def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
-        return self._infer(case, [_node(case, "ConvTranspose", "x")], x, w=w, bias=bias)
+    conv_transpose = conv
 
-    def _infer(self, case: Case, nodes: list[Any], x: Any, **constants: Any) -> Any:
-        return self._session(nodes, case.x, case.dtype, constants).run(None, {"x": x})[0]
+    def _infer(self, case: Case, x: Any, **constants: Any) -> Any:
+        session = self._session(onnx_nodes(case), case.x, case.dtype, constants)
+        return session.run(None, {"x": x})[0]
 
     def _session(self, nodes: list[Any], shape: Any, dtype: str, constants: dict[str, Any]) -> Any:
-        x = helper.make_tensor_value_info(
-            "x", helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
-        )
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        x = helper.make_tensor_value_info("x", element, shape)
         y = helper.make_empty_tensor_value_info("y")
         weights = [numpy_helper.from_array(v, k) for k, v in constants.items() if v is not None]
         model = helper.make_model(
@@ -110,18 +101,3 @@ class OnnxRuntime(Adapter):
         except Exception:
             return self.device == "cpu"
         return True
-
-
-def _node(case: Case, operator: str, x: str) -> Any:
-    padded_here = case.pad_mode == "zeros"
-    named = isinstance(case.pad, str)
-    attributes = {
-        "strides": case.stride,
-        "dilations": case.dilation,
-        "group": case.groups,
-        "auto_pad": padded_here and named and AUTO_PAD[str(case.pad)],
-        "pads": padded_here and not named and case.before + case.after,
-        "output_padding": case.transposed and case.output_pad,
-    }
-    given = {name: value for name, value in attributes.items() if value or name == "group"}
-    return helper.make_node(operator, [x, *list(case.operands)[1:]], ["y"], **given)

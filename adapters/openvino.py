@@ -24,6 +24,7 @@ core = ov.Core()
 
 
 class OpenVino(Adapter):
+    ranks = (0, 1, 2, 3)  # With 0 it is an error case, which OpenVINO gets to refuse.
     #: Properties to compile with.
     config: ClassVar[dict[str, str]] = {}
 
@@ -54,10 +55,6 @@ class OpenVino(Adapter):
     def unsupported(self, case: Case) -> str | None:
         if case.w_type != "tensor":
             return "a model's weight is always a tensor"
-        if case.op == "prelu":
-            return None
-        if case.rank > 3:
-            return "OpenVINO convolves over 1 to 3 axes"
         if case.groups < 1 or (case.groups > 1 and (not case.w or case.w[0] % case.groups)):
             return "OpenVINO has no groups argument: they are an axis of the weight"
         if case.bias not in (None, (case.out_channels,)):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last
+from opconform.adapters._padding import last_axis_first
 from opconform.case import Case
 
 #: Our names for devices, where they are not Paddle's. Ascend needs Paddle's plug-in for it.
@@ -21,6 +22,8 @@ FLAGS = ("use_mkldnn", "use_onednn", "cudnn_deterministic", "cudnn_exhaustive_se
 
 
 class Paddle(Adapter):
+    ranks = (1, 2, 3)
+
     @classmethod
     def devices(cls) -> list[str]:
         places = paddle.device.get_available_device()
@@ -37,11 +40,7 @@ class Paddle(Adapter):
         return {name: flags[f"FLAGS_{name}"] for name in FLAGS if f"FLAGS_{name}" in flags.keys()}  # noqa: SIM118
 
     def unsupported(self, case: Case) -> str | None:
-        if case.op != "prelu" and case.rank not in (1, 2, 3):
-            return "Paddle convolves over 1 to 3 axes"
-        if case.op != "prelu" and case.dtype == "int32":
-            return "Paddle has no int32 convolution"
-        half = case.dtype == "float16" or (case.dtype == "bfloat16" and case.op != "prelu")
+        half = case.dtype == "float16" or (case.dtype == "bfloat16" and case.windowed)
         if half and self.device == "cpu":
             return f"Paddle has no {case.dtype} kernels on the CPU"
         return None
@@ -85,7 +84,7 @@ class Paddle(Adapter):
         x = _enter(case, x)
         padding, _ = _padding(case)
         if case.pad_mode != "zeros":  # The layers make these same two calls.
-            amounts = [n for pair in reversed(case.padding) for n in pair]
+            amounts = list(last_axis_first(case))
             x, padding = F.pad(x, amounts, case.pad_mode, data_format=_format(case)), 0
         y = getattr(F, f"conv{case.rank}d")(
             x,

@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
+from opconform.adapters._padding import bad_output_pad
 from opconform.case import Case
 
 DEVICE_TYPES = {"cpu": "CPU", "cuda": "GPU", "mps": "GPU", "tpu": "TPU", "xpu": "XPU"}
 
 
 class TensorFlow(Adapter):
+    ranks = (1, 2, 3)
     strided = False
 
     @classmethod
@@ -45,27 +47,18 @@ class TensorFlow(Adapter):
         }
 
     def unsupported(self, case: Case) -> str | None:
-        if case.op == "prelu":
-            return None
-        if case.rank not in (1, 2, 3):
-            return "TensorFlow convolves over 1 to 3 axes"
         if case.groups < 1:
             return "TensorFlow has no groups argument: it infers them from the shapes"
         if case.transposed and case.groups > 1:
             return "TensorFlow has no grouped transposed convolution"
         if case.pad_mode not in ("zeros", "reflect"):
             return f"tf.pad has no {case.pad_mode} mode"
-        if (
-            case.transposed
-            and case.violation
-            and case.violation.id == "E9"
-            and _padding(case) is None
-        ):
+        if bad_output_pad(case) and _padding(case) is None:
             return "TensorFlow has no output_pad argument to check"
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.op != "prelu" and (case.bias is not None or _padding(case) is None)
+        return case.windowed and (case.bias is not None or _padding(case) is None)
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
         with tf.device(DEVICE_TYPES[self.device]):

@@ -9,10 +9,12 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
+from opconform.adapters._padding import last_axis_first
 from opconform.case import Case
 
 
 class Torch(Adapter):
+    ranks = (1, 2, 3)
     preload = ("torch.fx.experimental.symbolic_shapes",)
 
     @classmethod
@@ -45,9 +47,7 @@ class Torch(Adapter):
         return settings
 
     def unsupported(self, case: Case) -> str | None:
-        if case.op != "prelu" and case.rank not in (1, 2, 3):
-            return "torch convolves over 1 to 3 axes"
-        if self.device == "mps" and "float64" in (case.dtype, case.w_dtype, case.bias_dtype):
+        if self.device == "mps" and "float64" in case.dtypes:
             return "MPS has no float64"
         return None
 
@@ -62,9 +62,8 @@ class Torch(Adapter):
         return storage.as_strided(shape, strides, offset)
 
     def array(self, tensor: Any) -> NDArray[Any]:
-        array: NDArray[Any] = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(
-            force=True
-        )
+        widened = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+        array: NDArray[Any] = widened.numpy(force=True)
         return array
 
     def device_of(self, tensor: Any) -> str:
@@ -86,7 +85,7 @@ class Torch(Adapter):
         padding = case.pad if _named(case) else case.before
         if self.composed(case) or (case.pad_mode != "zeros" and not case.computable):
             mode = "constant" if case.pad_mode == "zeros" else case.pad_mode
-            x = F.pad(x, [n for pair in reversed(case.padding) for n in pair], mode)
+            x = F.pad(x, last_axis_first(case), mode)
             padding = (0,) * case.rank
         elif case.pad_mode != "zeros":  # Only the layer has padding modes.
             layer = getattr(torch.nn, f"Conv{case.rank}d")(

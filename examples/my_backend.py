@@ -5,10 +5,11 @@ from opconform import Adapter
 
 class MyBackend(Adapter):
     dtypes = ("float32",)
+    ranks = (2,)
 
     def unsupported(self, case):
-        if case.rank != 2 or case.groups != 1 or case.pad_mode != "zeros":
-            return "only 2-D, without groups, padded with zeros"
+        if case.groups != 1 or case.pad_mode != "zeros":
+            return "no groups, and padding with zeros only"
         return None
 
     def conv(self, case, x, w, bias=None):

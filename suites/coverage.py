@@ -1,17 +1,21 @@
 """How much of the spec, and of the combinations of features, a list of cases covers."""
 
-import tomllib
+import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from opconform.case import Case, call_of
-from opconform.reference.operators import CLAUSES, OPERATORS
+from opconform.reference.operators import CLAUSES
 from opconform.suites.design.covering import count_combinations, levels_of
-from opconform.suites.profiles import CASES
+from opconform.suites.design.dice import Dice
+from opconform.suites.operators import FAMILIES
+from opconform.suites.profiles import GENERATED, profile
 from opconform.syntax import parse_case
 
-#: How many combinations can occur at all: those in `full` and in 300,000 further draws.
-FEASIBLE = CASES.parent / "feasible.toml"
+#: For each operator, how many combinations can occur at all.
+FEASIBLE = GENERATED / "feasible.json"
+DRAWS_PER_CALL = 100
+STRENGTHS = {"pairs": 2, "triples": 3}
 
 
 class Share(NamedTuple):
@@ -23,25 +27,34 @@ class Share(NamedTuple):
 
 
 def coverage(lines: Sequence[str]) -> dict[str, Share]:
-    feasible = tomllib.loads(FEASIBLE.read_text())
     missing = set(CLAUSES)
     for line in lines:
         if not (missing := missing - {clause.id for clause in parse_case(line).clauses}):
             break
-    shares = {name: Share(n, feasible[name]) for name, n in combinations(calls(lines)).items()}
-    return {"clauses": Share(len(CLAUSES) - len(missing), len(CLAUSES))} | shares
-
-
-def calls(lines: Iterable[str]) -> list[Case]:
-    """The different calls that have a result."""
-    cases = map(parse_case, dict.fromkeys(map(call_of, lines)))
-    return [case for case in cases if case.computable]
-
-
-def combinations(cases: Sequence[Case]) -> dict[str, int]:
-    by_operator = ([case for case in cases if case.op == op] for op in OPERATORS)
-    tables = [levels_of(group) for group in by_operator if group]
-    return {
-        name: sum(count_combinations(table, strength) for table in tables)
-        for name, strength in (("pairs", 2), ("triples", 3))
+    covered = [_combinations(cases) for op in FAMILIES if (cases := _calls(op, lines))]
+    feasible = json.loads(FEASIBLE.read_text()).values()
+    return {"clauses": Share(len(CLAUSES) - len(missing), len(CLAUSES))} | {
+        name: Share(sum(c[name] for c in covered), sum(f[name] for f in feasible))
+        for name in STRENGTHS
     }
+
+
+def record_feasible(operators: Iterable[str]) -> None:
+    """An estimate: the combinations in `full`, and in far more draws than it has."""
+    feasible, full = json.loads(FEASIBLE.read_text()), profile("full")
+    for op in operators:
+        dice, family = Dice(f"feasible {op}"), FAMILIES[op]
+        drawn = [family.draw(dice) for _ in range(DRAWS_PER_CALL * family.standard_calls)]
+        feasible[op] = _combinations(drawn + _calls(op, full))
+    FEASIBLE.write_text(json.dumps(feasible, indent=2, sort_keys=True) + "\n")
+
+
+def _calls(op: str, lines: Iterable[str]) -> list[Case]:
+    """The operator's different calls that have a result."""
+    calls = dict.fromkeys(call_of(line) for line in lines if line.startswith(f"{op} "))
+    return [case for case in map(parse_case, calls) if case.computable]
+
+
+def _combinations(cases: Sequence[Case]) -> dict[str, int]:
+    levels = levels_of(cases)
+    return {name: count_combinations(levels, strength) for name, strength in STRENGTHS.items()}

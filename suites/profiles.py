@@ -7,25 +7,16 @@ from zlib import crc32
 
 from opconform import adapters
 from opconform.errors import unknown
-from opconform.reference.operators import OPERATORS
-from opconform.suites.design.draws import Dice, classic, draw
-from opconform.suites.design.errors import drawn_errors
+from opconform.suites.design.dice import Dice
+from opconform.suites.operators import FAMILIES
+from opconform.suites.operators.conv.draws import classic
 
 PROFILES = ("smoke", "standard", "full")
 CASES = Path(__file__).parent / "cases"
-#: Further calls that `full` draws for each operator.
-FULL_DRAWS = {"prelu": 3000, "conv": 17000, "conv_transpose": 8000}
+GENERATED = CASES / "generated"
+SMOKE_CALLS = 20
 FULL_CLASSICS = 2000
-_THIRD_DATA = (
-    "special",
-    "special",
-    "special",
-    "special_w",
-    "special_w",
-    "positive",
-    "sparse",
-    "wide",
-)
+_THIRD_DATA = (*["special"] * 3, *["special_w"] * 2, "positive", "sparse", "wide")
 
 
 def profile(name: str) -> list[str]:
@@ -33,17 +24,20 @@ def profile(name: str) -> list[str]:
     if name not in PROFILES:
         raise unknown("profile", name, PROFILES)
     lines = [*sources(), *_read("smoke")]
-    for op in OPERATORS:
-        lines += with_data(_read(op)[:20])
+    for op in FAMILIES:
+        lines += with_data(_read(op, GENERATED)[:SMOKE_CALLS])
     if name != "smoke":
-        lines += [*_read("boundaries"), *_read("grid"), *_read("precision"), *regressions()]
-        for file in (*OPERATORS, "classic", "crossings", "networks"):
-            lines += with_data(_read(file))
+        for file in (*(f"{op}-boundaries" for op in FAMILIES), "grid"):
+            lines += _read(file, GENERATED)
+        lines += [*_read("precision"), *regressions()]
+        for file in (*FAMILIES, "classic", "crossings"):
+            lines += with_data(_read(file, GENERATED))
+        lines += with_data(_read("networks"))
     if name == "full":
-        for op, count in FULL_DRAWS.items():
-            dice = Dice(f"full {op}")
-            lines += with_data(draw(op, dice, n % 3 == 0).line for n in range(count))
-            lines += (case.line for case in drawn_errors(op, dice, count // 25))
+        for op, family in FAMILIES.items():
+            dice, count = Dice(f"full {op}"), family.full_calls
+            lines += with_data(family.draw(dice, n % 3 == 0).line for n in range(count))
+            lines += (case.line for case in family.drawn_errors(dice, count // 25))
         dice = Dice("full classic")
         lines += with_data(classic(dice).line for _ in range(FULL_CLASSICS))
     return list(dict.fromkeys(lines))
@@ -68,7 +62,7 @@ def regressions() -> Iterator[str]:
         yield from (entry["example"] for entry in entries)
 
 
-def _read(name: str) -> list[str]:
+def _read(name: str, folder: Path = CASES) -> list[str]:
     """Our own files hold canonical lines, which a test checks, so they need no parsing."""
-    lines = (CASES / f"{name}.cases").read_text(encoding="utf-8").splitlines()
+    lines = (folder / f"{name}.cases").read_text(encoding="utf-8").splitlines()
     return [line for line in lines if line and not line.startswith("#")]

@@ -8,7 +8,7 @@ from opconform import parse_case
 from opconform.errors import UsageError
 from opconform.selection import select
 from opconform.suites.coverage import coverage
-from opconform.suites.design.errors import boundary_cases
+from opconform.suites.operators import FAMILIES
 from opconform.suites.profiles import profile
 
 
@@ -35,7 +35,8 @@ def test_each_profile_holds_the_one_before_in_canonical_lines():
 
 def test_an_error_case_breaks_one_rule_and_its_neighbour_none():
     valid = parse_case("conv x=1x4x6x5 w=4x2x2x3 stride=2 pad=1 groups=2")
-    cases = {case.line: case.violation and case.violation.id for case in boundary_cases(valid)}
+    around = FAMILIES["conv"].boundary_cases(valid)
+    cases = {case.line: case.violation and case.violation.id for case in around}
     assert cases["conv x=1x4x6x5 w=4x2x8x3 stride=2 pad=1 groups=2"] is None
     assert cases["conv x=1x4x6x5 w=4x2x9x3 stride=2 pad=1 groups=2"] == "E8"
     assert set(cases.values()) == {None, "E1", "E2", "E3", "E4", "E5", "E6", "E7", "E8", "E10"}

@@ -1,4 +1,4 @@
-"""One module for each operator. Its name starts the case lines, and its `OPERATOR` has the rules."""
+"""A module for each operator. Its name starts the case lines, and `OPERATOR` has its rules."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -62,6 +62,8 @@ const clauseName = (id) => `${id} ${data.clauses[id]?.title ?? ""}`;
 const operatorOf = (line) => line.slice(0, line.indexOf(" "));
 const dtypeOf = (line) => / dtype=(\w+)/.exec(line)?.[1] ?? "float32";
 
+const isConvolution = (fields) => fields.op.startsWith("conv");
+
 function fieldsOf(line) {
   const [op, ...words] = line.split(" ");
   const fields = { op };

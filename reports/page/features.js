@@ -1,9 +1,9 @@
 // The matrix's features, by group. Each is read from the fields of a case's line.
 
-const spatialAxes = (f) => (f.op === "prelu" ? 0 : f.x.split("x").length - 2);
+const spatialAxes = (f) => (isConvolution(f) ? f.x.split("x").length - 2 : 0);
 
 function paddingOf(f) {
-  if (f.op === "prelu") return [];
+  if (!isConvolution(f)) return [];
   const pad = f.pad ?? "none";
   const explicit = pad.includes("-") ? "negative" : pad.includes(":") ? "asymmetric" : "symmetric";
   return [/^[a-z]/.test(pad) ? pad : explicit, f.pad_mode];

@@ -6,9 +6,10 @@ const FLAT_AXIS = { length: 1, first: 0, end: 1, kernel: 1, span: 1, stride: 1, 
 /** The cells from `first` to `end` are the input, or the kept output of a transposed convolution. */
 function geometryOf(result) {
   const f = fieldsOf(result.case);
+  if (!isConvolution(f)) return [];
   const [size, kernels] = [f.x, f.w].map((shape) => shape.split("x").slice(2).map(Number));
   const unresolved = f.pad?.startsWith("same") && !result.padding;
-  if (f.op === "prelu" || unresolved || size.length !== kernels.length) return [];
+  if (unresolved || size.length !== kernels.length) return [];
   return size.map((n, axis) => {
     const on = (text) => text.split(",")[axis] ?? text;
     const [stride, dilation, extra] = [f.stride ?? "1", f.dilation ?? "1", f.output_pad ?? "0"].map(on).map(Number);

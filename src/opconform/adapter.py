@@ -26,6 +26,8 @@ class Adapter:
 
     #: Cases in other dtypes are unsupported.
     dtypes: ClassVar[Sequence[str]] = DTYPES
+    #: The numbers of spatial axes that it convolves over. Empty: any.
+    ranks: ClassVar[Sequence[int]] = ()
     #: Seconds that one small check may take.
     time_limit: ClassVar[float] = 30.0
     #: A slow backend runs only one in this many of a profile's calls, and all of a user's own.

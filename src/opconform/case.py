@@ -11,6 +11,7 @@ from opconform.reference.operators import OPERATORS
 
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int32")
 LAYOUTS = ("contiguous", "channels_last", "sliced", "broadcast")
+LAYOUT_KEYS = ("layout", "w_layout", "dy_layout")
 DATA = ("exact", "real", "positive", "wide", "sparse", "special", "special_w", "ramp")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opconform.case import Case
-from opconform.suites.design.features import features
+from opconform.suites.operators import FAMILIES
 
 #: More than any feature has.
 LEVELS = 16
@@ -15,7 +15,7 @@ LEVELS = 16
 
 def levels_of(cases: Sequence[Case]) -> Any:
     """A row for each case of one operator, with each feature's level as a small number."""
-    columns = zip(*(features(case).values() for case in cases), strict=True)
+    columns = zip(*(FAMILIES[case.op].features(case).values() for case in cases), strict=True)
     numbered = []
     for column in columns:
         numbers = {level: number for number, level in enumerate(dict.fromkeys(column))}

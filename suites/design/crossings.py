@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import product
 
 from opconform.case import Case
-from opconform.suites.design.draws import CLASSIC_WINDOWS
+from opconform.suites.operators.conv.draws import CLASSIC_WINDOWS
 from opconform.syntax import make_case, parse_case
 
 CONVOLUTIONS = ("conv", "conv_transpose")
+LONG_SIZES = ((1027,), (4099,), (65539,), (3, 2053), (2053, 3), (67, 67), (131, 129), (19, 19, 19))
 
 
 def grid() -> Iterator[Case]:
@@ -34,10 +35,8 @@ def one_axis() -> Iterator[Case]:
         plain = {"stride": 1, "dilation": 1, "pad": 0}
         odd: dict[str, object] = {"stride": 2, "dilation": 2, "pad": (2, 1)}
         if op == "conv_transpose":
-            plain, odd = (
-                {"stride": 2, "dilation": 1, "pad": 1, "output_pad": 0},
-                odd | {"stride": 3, "output_pad": 1},
-            )
+            plain |= {"stride": 2, "pad": 1, "output_pad": 0}
+            odd |= {"stride": 3, "output_pad": 1}
         for key, axis in product(plain, range(rank)):
             values = [odd[key] if i == axis else plain[key] for i in range(rank)]
             x, w = (1, 2, *(6,) * rank), (2, 2, *(3,) * rank)
@@ -46,16 +45,7 @@ def one_axis() -> Iterator[Case]:
 
 def long_axes() -> Iterator[Case]:
     """Just past the sizes at which kernels split their work, or an index outgrows 16 bits."""
-    for size in (
-        (1027,),
-        (4099,),
-        (65539,),
-        (3, 2053),
-        (2053, 3),
-        (67, 67),
-        (131, 129),
-        (19, 19, 19),
-    ):
+    for size in LONG_SIZES:
         yield make_case("prelu", (1, 2, *size), (2,), grad=True)
         for op in CONVOLUTIONS:
             yield make_case(

@@ -114,9 +114,11 @@ def make_tensor(adapter: Adapter, case: Case, name: str, values: Array) -> Any:
 def unsupported(adapter: Adapter, case: Case) -> str | None:
     if not hasattr(adapter, case.op):
         return f"the backend has no {case.op}"
-    for _, dtype in case.operands.values():
+    for dtype in case.dtypes:
         if dtype not in adapter.dtypes:
             return f"the backend has no {dtype}"
+    if case.windowed and adapter.ranks and case.rank not in adapter.ranks:
+        return f"the backend has no {case.rank}-D {case.op}"
     by_hand = type(adapter).differentiate is Adapter.differentiate
     if case.grad and by_hand and not hasattr(adapter, f"{case.op}_backward"):
         return f"the backend has no gradient for {case.op}"

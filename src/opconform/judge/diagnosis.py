@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import Case
+from opconform.case import LAYOUT_KEYS, Case
 from opconform.inputs import expect, make_inputs, make_signs
 from opconform.judge.comparison import Comparison, identical
 from opconform.judge.location import locate
@@ -24,7 +24,6 @@ Rerun = Callable[[Case, Arrays], Outcome]
 COARSEST_BITS = 5
 #: Without a rerun, this many wrong elements must be accounted for before chance is ruled out.
 CONVINCING = 4
-LAYOUT_KEYS = ("layout", "w_layout", "dy_layout")
 
 
 class Diagnosis:

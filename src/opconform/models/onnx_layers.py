@@ -11,12 +11,13 @@ from opconform.models.layers import RELATED, Layer, cropped_to, express, prelu_l
 from opconform.models.onnx_graph import load
 from opconform.models.onnx_inputs import set_sizes
 from opconform.models.onnx_shapes import Types, infer, shape_of, walk
+from opconform.onnx_names import AUTO_PAD, OP_TYPES
 from opconform.reference.call import Shape
 from opconform.syntax import make_case
 
 STANDARD = ("", "ai.onnx")
-OPS = {"Conv": "conv", "ConvTranspose": "conv_transpose", "PRelu": "prelu"}
-AUTO_PAD = {b"SAME_UPPER": "same", b"SAME_LOWER": "same_lower", b"VALID": "valid"}
+OPS = {name: op for op, name in OP_TYPES.items()}
+PADDINGS = {name.encode(): pad for pad, name in AUTO_PAD.items()}
 DTYPES = {
     TensorProto.FLOAT: "float32",
     TensorProto.FLOAT16: "float16",
@@ -84,7 +85,7 @@ def _convolution(node: Any, x: Shape, w: Shape, **arguments: Any) -> Case:
         "output_pad": given.get("output_padding") or 0,
     }
     op, rank, auto_pad = OPS[node.op_type], len(x) - 2, given.get("auto_pad") or b"NOTSET"
-    if auto_pad != b"NOTSET" and auto_pad not in AUTO_PAD:
+    if auto_pad != b"NOTSET" and auto_pad not in PADDINGS:
         raise UsageError(f"ONNX has no auto_pad {auto_pad!r}")
     pads = given.get("pads") or [0] * 2 * rank
     if len(pads) != 2 * rank:
@@ -93,7 +94,6 @@ def _convolution(node: Any, x: Shape, w: Shape, **arguments: Any) -> Case:
         uncropped = make_case(op, x, w, **arguments)
         arguments |= cropped_to(tuple(size[-rank:]), uncropped, auto_pad != b"SAME_UPPER")
     else:
-        arguments["pad"] = AUTO_PAD.get(auto_pad) or list(
-            zip(pads[:rank], pads[rank:], strict=True)
-        )
+        pairs = list(zip(pads[:rank], pads[rank:], strict=True))
+        arguments["pad"] = PADDINGS.get(auto_pad, pairs)
     return make_case(op, x, w, **arguments)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -20,11 +20,8 @@ from opconform.results import Row
 from opconform.selection import comma_separated, select
 
 
-@dataclass
 class Checks:
-    """Assign one to a `test_` name in a module to collect an operator's checks there."""
-
-    op: str
+    """Assign one to a `test_` name in a module to collect the chosen checks there."""
 
 
 class Check(pytest.Item):
@@ -89,15 +86,10 @@ class Collection:
         _, lines, targets = self.selection
         return [
             Check.from_parent(
-                collector,
-                name=f"{target.name} {line}",
-                collection=self,
-                target=target,
-                line=line,
+                collector, name=f"{target.name} {line}", collection=self, target=target, line=line
             )
             for target in targets
             for line in lines
-            if line.startswith(f"{obj.op} ")
         ]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:

@@ -12,8 +12,8 @@ from opconform.engine.session import Plan, Recorder, Target, Watcher, open_targe
 from opconform.errors import BackendError
 from opconform.findings import symptom
 from opconform.results import Row, Run, unexpected
-from opconform.suites.design.draws import Dice, draw
-from opconform.suites.design.errors import boundary_cases
+from opconform.suites.design.dice import Dice
+from opconform.suites.operators import FAMILIES
 from opconform.syntax import parse_case
 from opconform.triage.grouping import triage
 from opconform.triage.neighbours import larger, simpler
@@ -84,13 +84,11 @@ def rounds(seed: int, rows: list[Row]) -> Iterator[list[str]]:
 
 
 def _fresh(dice: Dice) -> list[Case]:
-    op = dice.weighted({"conv": 7, "conv_transpose": 2.5, "prelu": 0.5})
-    case = draw(op, dice, degenerate=dice.chance(0.6))
+    family = dice.weighted({family: family.hunt_weight for family in FAMILIES.values()})
+    case = family.draw(dice, degenerate=dice.chance(0.6))
     if dice.chance(0.04) and not (case.violation or 0 in case.x):
-        return [parse_case(dice.pick(boundary_cases(case)).line)]
+        return [parse_case(dice.pick(family.boundary_cases(case) or [case]).line)]
     if dice.chance(0.75):
         return [case]
-    return [
-        case,
-        replace(case, data=dice.pick(("real", "real", "special", "special_w", "positive"))),
-    ]
+    data = dice.pick(("real", "real", "special", "special_w", "positive"))
+    return [case, replace(case, data=data)]

@@ -11,6 +11,7 @@ import opconform
 from opconform.case import Case
 from opconform.errors import UsageError
 from opconform.inputs import carrier, expect, make_inputs, tensors_of
+from opconform.onnx_names import OP_TYPES
 from opconform.reference.bounds import Expectation
 from opconform.reference.call import Array
 from opconform.syntax import parse_case
@@ -81,13 +82,8 @@ def _export_case(case: Case, folder: Path, onnx: bool) -> Entry:
         outputs=outputs,
         sha256=digest(case.line, map(files.__getitem__, sorted(files))),
     )
-    if (
-        onnx
-        and expected
-        and entry["expect"] == "values"
-        and not case.grad
-        and case.w_dtype == case.dtype
-    ):
+    plain = entry["expect"] == "values" and not case.grad and len(set(case.dtypes)) == 1
+    if onnx and expected and plain and case.op in OP_TYPES:
         from opconform.vectors.onnx_layout import write_test
 
         entry["onnx"] = f"onnx/{id}"

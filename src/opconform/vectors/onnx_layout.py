@@ -9,17 +9,15 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from opconform.adapters._onnx import onnx_nodes, slope_shape
 from opconform.case import Case
-from opconform.reference.call import PAD_MODES, Array, Arrays
-
-OPERATORS = {"conv": "Conv", "conv_transpose": "ConvTranspose", "prelu": "PRelu"}
-AUTO_PAD = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER", "valid": "VALID"}
+from opconform.reference.call import Array, Arrays
 
 
 def write_test(folder: Path, case: Case, inputs: Arrays, y: Array) -> None:
     """For a valid forward case in one dtype."""
-    if case.op == "prelu":  # ONNX lines a slope up with the last axes.
-        inputs = inputs | {"w": inputs["w"].reshape(case.w + (1,) * case.rank if case.x else ())}
+    if case.op == "prelu":
+        inputs = inputs | {"w": inputs["w"].reshape(slope_shape(case))}
     tensors = [
         numpy_helper.from_array(np.asarray(a).astype(case.dtype), name)
         for name, a in (inputs | {"y": y}).items()
@@ -44,29 +42,6 @@ def read_tensor(path: Path) -> NDArray[Any]:
 
 
 def _nodes(case: Case) -> list[Any]:
-    operands, operator = list(case.operands), OPERATORS[case.op]
-    if case.op == "prelu":
-        return [helper.make_node(operator, operands, ["y"])]
     if case.transposed and (any(case.output_pad) or min(case.after) < 0):
         case = case.explicit  # For `same` here, ONNX's checker and its text give different sizes.
-    nodes = []
-    attributes: dict[str, Any] = {
-        "kernel_shape": case.kernel,
-        "strides": case.stride,
-        "dilations": case.dilation,
-        "group": case.groups,
-    }
-    if case.transposed:
-        attributes["output_padding"] = case.output_pad
-    if case.pad_mode != "zeros":
-        pads = numpy_helper.from_array(np.array([0, 0, *case.before, 0, 0, *case.after], "int64"))
-        nodes = [
-            helper.make_node("Constant", [], ["pads"], value=pads),
-            helper.make_node("Pad", ["x", "pads"], ["padded"], mode=PAD_MODES[case.pad_mode]),
-        ]
-        operands[0] = "padded"
-    elif isinstance(case.pad, str):
-        attributes["auto_pad"] = AUTO_PAD[case.pad]
-    else:
-        attributes["pads"] = case.before + case.after
-    return [*nodes, helper.make_node(operator, operands, ["y"], **attributes)]
+    return onnx_nodes(case, kernel_shape=case.kernel) if case.windowed else onnx_nodes(case)

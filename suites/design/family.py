@@ -1,0 +1,116 @@
+"""What it takes to choose, vary and shrink one operator's cases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from math import prod
+from typing import Any, ClassVar
+
+from opconform.case import Case
+from opconform.errors import UsageError
+from opconform.suites.design.dice import Dice
+from opconform.suites.design.levels import band, vector_fit, which
+
+#: New values for some of a case's fields.
+Change = dict[str, Any]
+#: Makes a length smaller or larger.
+Scale = Callable[[int], int]
+
+#: The most elements in a tensor, and how often each limit is used. Few faults need a large case.
+ELEMENT_LIMITS = {2_000: 0.6, 8_000: 0.33, 80_000: 0.07}
+WORK_PER_ELEMENT = 20
+
+
+class Family(ABC):
+    """Only `propose` is required. The other defaults suit an operator on x alone."""
+
+    #: Calls drawn for `standard`. JAX compiles every one, which is what limits them.
+    standard_calls: ClassVar[int] = 100
+    #: Further calls drawn for `full`.
+    full_calls: ClassVar[int] = 1000
+    #: Its weight among the operators that `hunt` draws.
+    hunt_weight: ClassVar[float] = 1
+    #: The calls from which `standard` makes every boundary case, less the operator's name.
+    plain_calls: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def propose(self, dice: Dice, degenerate: bool, limit: int) -> Case | None:
+        """A random case. It is dropped if it has no result, or a tensor of over `limit` elements.
+
+        A degenerate one has an input hardly larger than its kernel, or smaller. Kernels are tuned
+        and tested on the opposite, so this is where they break.
+        """
+
+    def features(self, case: Case) -> dict[str, object]:
+        """The level of each relation that kernels branch on. Profiles cover pairs and triples."""
+        return {
+            "rank": len(case.x),
+            "batch": band(case.batch, 0, 1, 2, 7),
+            "width": vector_fit(case.x[-1] if case.x else 1),
+            "axes of size 1": which([n == 1 for n in case.size]),
+            "dtype": (case.dtype, case.w_dtype),
+            "layout": case.layout,
+            "weight layout": case.w_layout,
+            "gradient": case.grad and case.dy_layout,
+        }
+
+    def boundaries(self, valid: Case) -> Iterator[Change]:
+        """Single changes to a valid call, on both sides of each error rule."""
+        return iter(())
+
+    def plainer(self, case: Case) -> Iterator[Change]:
+        """Ways to drop one of the operator's features, or a spatial axis, boldest first."""
+        for key, default in case.operator.options.items():
+            yield {"options": case.options | {key: default}}
+        for axis in range(2, len(case.x)):
+            yield {"x": without_item(case.x, axis)}
+
+    def resized(self, case: Case, scale: Scale) -> Iterator[Change]:
+        """Each number in turn, with whatever must follow it."""
+        for axis, length in enumerate(case.x):
+            if axis != 1 and (n := scale(length)) > 0:
+                yield {"x": with_item(case.x, axis, n)}
+        yield from self.rechannelled(case, scale)
+
+    def rechannelled(self, case: Case, scale: Scale) -> Iterator[Change]:
+        if len(case.x) > 1 and (n := scale(case.in_channels)) > 0:
+            yield {"x": with_item(case.x, 1, n)}
+
+    def another_axis(self, case: Case) -> Change:
+        return {"x": (*case.x[:2], 2, *case.size)}
+
+    def draw(self, dice: Dice, degenerate: bool = False) -> Case:
+        """A case that has a result and is quick to check."""
+        limit = dice.weighted(ELEMENT_LIMITS)
+        while True:
+            try:
+                case = self.propose(dice, degenerate, limit)
+            except UsageError:  # Past the size limit.
+                continue
+            if case and case.computable and case.work <= WORK_PER_ELEMENT * limit:
+                tensors = (case.x, case.w, case.output_shape)
+                if max(map(prod, tensors)) <= limit:
+                    return case
+
+    def boundary_cases(self, valid: Case) -> list[Case]:
+        cases = (replace(valid, **change) for change in self.boundaries(valid))
+        return list({case.line: case for case in cases}.values())
+
+    def drawn_errors(self, dice: Dice, calls: int) -> Iterator[Case]:
+        """A few errors from each of this many drawn calls."""
+        for _ in range(calls):
+            valid = replace(self.draw(dice), grad=False, dy_layout="contiguous")
+            if not (valid.violation or valid.operator.optional(valid) or 0 in valid.x):
+                errors = [case for case in self.boundary_cases(valid) if case.violation]
+                for clause in sorted({case.violation for case in errors if case.violation}):
+                    # Whether anything is left of an output depends on all of the geometry.
+                    if clause.or_empty or dice.chance(0.3):
+                        yield dice.pick([case for case in errors if case.violation is clause])
+
+
+def with_item(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:
+    return (*values[:index], value, *values[index + 1 :])
+
+
+def without_item(values: tuple[Any, ...], index: int) -> tuple[Any, ...]:
+    return values[:index] + values[index + 1 :]

@@ -1,0 +1,62 @@
+"""The convolutions one step from a given one, for shrinking it and for probing around it."""
+
+from collections.abc import Iterator
+
+from opconform.case import Case
+from opconform.suites.design.family import Change, Scale, with_item, without_item
+
+_PLAIN_AXIS = {"stride": 1, "dilation": 1, "output_pad": 0, "pad": (0, 0)}
+
+
+def plainer(case: Case) -> Iterator[Change]:
+    ones, zeros = (1,) * case.rank, (0,) * case.rank
+    unpadded = {"pad": ((0, 0),) * case.rank, "pad_mode": "zeros"}
+    yield from ({"pad_mode": "zeros"}, {"dilation": ones})
+    yield from ({"stride": ones, "output_pad": zeros}, {"output_pad": zeros})
+    yield from (unpadded, {"pad": case.explicit.pad, "output_pad": case.explicit.output_pad})
+    yield {"pad": tuple((max(pair),) * 2 for pair in case.padding)}
+    # A kernel of one tap fits wherever the padding or dilation was what made room.
+    yield unpadded | {"w": case.w[:2] + ones}
+    yield unpadded | {"x": case.x[:2] + tuple(map(max, case.size, case.span))}
+    for axis in range(case.rank if case.rank > 1 else 0):
+        change = {key: without_item(values, axis) for key, values in _per_axis(case).items()}
+        yield change | {"x": without_item(case.x, axis + 2), "w": without_item(case.w, axis + 2)}
+
+
+def another_axis(case: Case) -> Change:
+    """What a new first spatial axis of x needs."""
+    change = {key: (_PLAIN_AXIS[key], *values) for key, values in _per_axis(case).items()}
+    return change | {"w": (*case.w[:2], 1, *case.w[2:])}
+
+
+def resized_windows(case: Case, scale: Scale) -> Iterator[Change]:
+    for axis in range(min(case.rank, len(case.w) - 2)):
+        if (n := scale(case.kernel[axis])) > 0:
+            change = {"w": with_item(case.w, axis + 2, n)}
+            growth = (n - case.kernel[axis]) * case.dilation[axis]
+            yield change
+            yield change | {"x": with_item(case.x, axis + 2, max(case.size[axis] + growth, 1))}
+        for key in ("stride", "dilation"):
+            yield {key: with_item(getattr(case, key), axis, scale(getattr(case, key)[axis]))}
+        yield {"output_pad": with_item(case.output_pad, axis, scale(case.output_pad[axis] + 1) - 1)}
+        if not isinstance(case.pad, str):
+            before, after = case.pad[axis]
+            a, b = ((scale(abs(n) + 1) - 1) * (-1 if n < 0 else 1) for n in (before, after))
+            for pair in [(a, b)] if before == after else [(a, b), (a, after), (before, b)]:
+                yield {"pad": with_item(case.pad, axis, pair)}
+
+
+def rechannelled(case: Case, scale: Scale) -> Iterator[Change]:
+    if case.groups < 1 or len(case.w) < 2:
+        return
+    counts = (case.groups, case.in_channels // case.groups, case.out_channels // case.groups)
+    for which in range(3):
+        groups, inputs, outputs = with_item(counts, which, scale(counts[which]))
+        w = (groups * inputs, outputs) if case.transposed else (groups * outputs, inputs)
+        yield {"groups": groups, "x": with_item(case.x, 1, groups * inputs), "w": w + case.w[2:]}
+
+
+def _per_axis(case: Case) -> Change:
+    """The arguments that have a value for each spatial axis."""
+    arguments = {key: getattr(case, key) for key in _PLAIN_AXIS}
+    return {key: values for key, values in arguments.items() if not isinstance(values, str)}
