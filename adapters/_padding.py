@@ -1,9 +1,11 @@
 """Padding, as more than one framework spells it."""
 
+from typing import Any
+
 from opconform.case import Case
 
 #: NumPy's names for the modes that repeat the input. JAX, MLX and ONNX use them too.
-NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def last_axis_first(case: Case) -> tuple[int, ...]:

@@ -109,10 +109,11 @@ class Mlx(Adapter):
         w = w.reshape(groups, case.w[0] // groups, *case.w[1:])
         w = mx.moveaxis(w, 1, -1).flatten(0, 1)
         if _general(case):
+            before, after = zip(*spread_padding(case), strict=True)
             y = mx.conv_general(
                 x,
                 w,
-                padding=tuple(zip(*spread_padding(case), strict=True)),
+                padding=(before, after),
                 kernel_dilation=case.dilation,
                 input_dilation=case.stride,
                 groups=case.groups,

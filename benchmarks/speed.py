@@ -23,8 +23,8 @@ from opconform import machine, parse_case
 from opconform.deviations import read_deviations
 from opconform.inputs import carrier
 from opconform.reference.formats import FORMATS
-from opconform.results import read_runs
 from opconform.selection import select
+from opconform.store import read_runs
 from opconform.suites.profiles import profile
 
 ROOT = Path(__file__).parents[1]

@@ -33,8 +33,13 @@ def describe(kind: type[C], op: str, x: Shape, w: Shape = (), **arguments: Any) 
     pad = arguments.get("pad", 0)
     if not isinstance(pad, str):
         arguments["pad"] = tuple(map(_pair, _per_axis("pad", pad, rank)))
-    elif pad not in NAMED_PADDING:
-        raise ValueError(f"pad is {pad!r}; the named paddings are {', '.join(NAMED_PADDING)}")
+    elif pad.lower() in NAMED_PADDING:
+        arguments["pad"] = pad.lower()
+    else:
+        raise ValueError(
+            f"pad is {pad!r}; give {', '.join(NAMED_PADDING)}, an integer, or for each axis an "
+            "integer or a (before, after) pair, as in [(0, 1), 2]"
+        )
     call = kind(op, x, w, **arguments)
 
     if call.pad_mode not in PAD_MODES:

@@ -46,6 +46,8 @@ class Operator(ABC):
     dtypes: ClassVar[tuple[str, ...]] = tuple(FORMATS)
     #: The clause that a wrong gradient breaks.
     gradient_clause: ClassVar[Clause]
+    #: For a mistake's id, the clauses that it can break. The first that a call exercises is cited.
+    broken_by: ClassVar[dict[str, tuple[Clause, ...]]] = {}
     #: The sources' worked examples on `ramp` data, by the start of their lines.
     examples: ClassVar[dict[str, Clause]] = {}
     #: Whether zero is a special point of the operator, which exact data should then include.

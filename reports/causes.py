@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from opconform.findings import finding, group, simplicity, symptom
 from opconform.reports.column import Column
-from opconform.results import FAILURES, Finding, Row
+from opconform.results import FAILURES, Finding, Row, Run
 
 
 class Cause(NamedTuple):
@@ -36,8 +36,9 @@ def find_causes(columns: list[Column]) -> list[Cause]:
 
 
 def _kind(entry: Finding, column: Column) -> str:
-    deviation = column.header["deviations"].get(entry["smallest"].get("known", entry["id"]), {})
-    return deviation.get("kind", "known") if entry["known"] else "unexpected"
+    if deviation := column.header["deviations"].get(entry["smallest"].get("known", "")):
+        return deviation["kind"]
+    return "known" if entry["known"] else "unexpected"
 
 
 def _findings(column: Column) -> list[Finding]:
@@ -76,3 +77,13 @@ def _join(merged: dict[object, Finding], entry: Finding) -> None:
         )
         entry = best | {"cases": earlier["cases"] + entry["cases"]}
     merged[key] = entry
+
+
+def current_runs(columns: list[Column]) -> list[Run]:
+    """For each backend and device, the failures that stand in the version that was run last."""
+    ordered = sorted(columns, key=lambda column: column.header.get("started", ""))
+    latest = {(c.header["backend"], c.header["device"]): c for c in ordered if len(c.table)}
+    return [
+        Run(column.header, [row for run in column.runs for row in run.rows], _findings(column))
+        for column in latest.values()
+    ]

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from opconform.explain import blame
-from opconform.reports.wording import counted
+from opconform.explain import blame, counted, target_name
 from opconform.results import ADAPTER_ERROR, FAILURES, Header, Row, Run
 
 
@@ -30,9 +29,7 @@ class Column:
 
     @property
     def name(self) -> str:
-        header = self.header
-        words = (header["backend"], header.get("version"), f"({header['device']})")
-        return " ".join(filter(None, words))
+        return target_name(self.header)
 
     @property
     def profiles(self) -> list[str]:

@@ -147,6 +147,6 @@ def _wrong_gradient(row: Any) -> Answer:
 
 
 def _reason(row: Any, column: Column) -> str:
-    if row.known:
-        return column.header["deviations"].get(row.known, {}).get("reason", "")
+    if deviation := column.header["deviations"].get(row.known):
+        return deviation["reason"]
     return str(row.explanation or row.message)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from opconform.errors import UsageError
+from opconform.explain import counted
 from opconform.reports.changes import JUDGED, LOST, REGRESSIONS, SECTIONS, Change, changes, join
 from opconform.reports.column import Column
 from opconform.reports.merge import Merged
-from opconform.reports.wording import counted
 from opconform.results import Header, Run
 
 

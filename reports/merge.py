@@ -15,7 +15,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from opconform.reports.column import Column
-from opconform.results import Row, Run, failed, read_runs
+from opconform.results import CitedClause, Row, Run, failed
+from opconform.store import read_runs
 
 #: What each field's column holds where a row lacks it: None for lists and dictionaries.
 ABSENT: dict[str, object] = {
@@ -36,7 +37,7 @@ class Merged:
     columns: list[Column]
 
     @cached_property
-    def clauses(self) -> dict[str, dict[str, str]]:
+    def clauses(self) -> dict[str, CitedClause]:
         return {k: v for column in self.columns for k, v in column.header["clauses"].items()}
 
     @cached_property

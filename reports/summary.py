@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from opconform.explain import counted
 from opconform.reports.causes import Cause
 from opconform.reports.files import replacing
 from opconform.reports.merge import Merged
-from opconform.reports.wording import counted
 
 _OPENING = "<!-- Written by opconform. -->\n"
 #: A job's page holds at most 1 MiB.
@@ -23,6 +23,8 @@ def write_summary(merged: Merged, causes: list[Cause], out: Path) -> Path:
         lines.append(_row(_text(column.name), _text(", ".join(column.profiles)), *counts))
     lines += ["", *(f"- **{_text(problem)}**" for problem in merged.problems)]
     lines += [f"- {_text(note)}" for note in merged.notes]
+    layers = merged.unchecked_layers.items()
+    lines += [f"- {_text(f'The layer {name} was not checked: {why}')}" for name, why in layers]
     if causes:
         lines += ["", f"### {counted(len(causes), 'finding')}, worst first", ""]
         lines += [_row("Kind", "Backend", "Finding", "Checks", "Smallest case")]

@@ -14,7 +14,3 @@ STATUS_WORDS = {
     "unsupported": "Unsupported",
     "adapter_error": "Not checked",
 }
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -2,12 +2,6 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import settings
-
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=150
-)
-settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """The commands, as users type them."""
 
+import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import load_results
 from opconform.engine import registry
-from opconform.results import read_runs
+from opconform.store import read_runs
 
 LINES = rows_of_width(4, 5, 6)
 OFF_BY_ONE = "if case.size == (5,): y[..., -1] += 1"
@@ -70,13 +72,16 @@ def test_a_missing_framework_gets_its_install_command(cli):
     if not missing:
         pytest.skip("every framework is installed")
     output = cli("run", "--backend", missing[0], "--profile", "smoke", status=2).output
-    assert f'pip install ".[{registry.framework(missing[0])}]"' in output
+    assert f"{registry.framework(missing[0])} is not installed: pip install " in output
+    assert registry.install_command("onnxruntime") == "pip install onnx onnxruntime"
+    assert registry.install_command("paddle") == "pip install paddlepaddle setuptools"
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["--backend", "troch"], "did you mean 'torch'"),
+        (["--backend", "onnx"], "did you mean 'onnxruntime'"),
         (["--backend", "./absent.py"], "no adapter file"),
         (["--backend", "mine.py", "--device", "cuda"], "no cuda device"),
         (["--backend", "mine.py", "--profile", "somke"], "did you mean 'smoke'"),
@@ -160,3 +165,23 @@ def test_the_example_kernel_conforms(cli, tmp_path):
     assert len(example.read_text().splitlines()) <= 20
     cli("run", "--backend", example, "--profile", "smoke", status=0)
     assert load_results(tmp_path / "opconform-results").status.eq("pass").sum() > 30
+
+
+def test_a_closed_pipe_costs_neither_the_report_nor_the_status(tmp_path):
+    command = [sys.executable, "-m", "opconform", "run", "--backend", write_adapter(tmp_path)]
+    command += ["--cases", write_cases(tmp_path, LINES), "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert (tmp_path / "report.html").exists()
+
+
+def test_a_folder_that_is_not_writable(cli, tmp_path):
+    out = Path("/proc/self") if os.geteuid() == 0 else tmp_path / "out"  # Modes do not bind root.
+    out.mkdir(0o555, exist_ok=True)
+    done = cli("run", "--backend", write_adapter(tmp_path), "--out", out, status=2)
+    assert f"cannot write results to {out}" in done.output
+
+
+def test_version(cli):
+    assert cli("--version", status=0).stdout == f"opconform {version('opconform')}\n"

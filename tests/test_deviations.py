@@ -7,7 +7,7 @@ import tomli_w
 from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import adapters, load_results, parse_case
-from opconform.deviations import mark_known, read_deviations, stale
+from opconform.deviations import mark_known, read_deviations, stale, stale_examples
 from opconform.errors import UsageError
 
 ENTRY = {"id": "a", "kind": "bug", "reason": "why", "when": "size[0] == 5", "status": "wrong_value"}
@@ -72,6 +72,14 @@ def test_staleness(tmp_path, extra, line, expected):
     assert stale(entries(tmp_path, ENTRY | extra), [{"case": line, "status": "pass"}]) == expected
 
 
+@pytest.mark.parametrize(("extra", "expected"), [({}, ["a"]), ({"intermittent": True}, [])])
+def test_an_example_that_passes_is_reported_although_the_entry_is_needed(tmp_path, extra, expected):
+    deviations = entries(tmp_path, ENTRY | {"example": FIVE} | extra)
+    other = {"case": f"{FIVE} bias=yes", "status": "wrong_value", "known": "a"}
+    rows = [{"case": FIVE, "status": "pass"}, other]
+    assert (stale(deviations, rows), stale_examples(deviations, rows)) == ([], expected)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -83,6 +91,10 @@ def test_staleness(tmp_path, extra, line, expected):
         ({"when": "strides == 1"}, "did you mean 'stride'"),
         ({"when": "op = 'conv'"}, "cannot read the condition"),
         ({"when": "op.__class__"}, "cannot use Attribute"),
+        ({"when": "grad and stride > 1"}, r"use stride\[-1\]"),
+        ({"when": "2 == dilation"}, "compares several numbers with one"),
+        ({"when": "dtype == 'flaot16'"}, "did you mean 'float16'"),
+        ({"when": "layout in ('sliced', 'channel_last')"}, "did you mean 'channels_last'"),
         ({"versions": "2.5"}, "expected a range"),
         ({"intermittent": "yes"}, "true or false"),
         ({"example": SIX}, "does not meet its condition"),

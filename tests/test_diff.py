@@ -8,7 +8,7 @@ from opconform.engine.backend import context
 from opconform.errors import UsageError
 from opconform.reports.diff import compare
 from opconform.reports.merge import merge_runs
-from opconform.results import Writer
+from opconform.store import Writer
 
 DEVIATIONS = {
     "steady": {"kind": "bug", "reason": "It always fails."},

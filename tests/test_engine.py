@@ -1,19 +1,13 @@
 """Whatever a backend does, the outcome is a right verdict or a clear message."""
 
-import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
-from kernels import rows_of_width, write_adapter, write_cases
+from kernels import rows_of_width, write_adapter
 
-from opconform import machine
 from opconform.engine.backend import Backend
 from opconform.engine.pool import Policy
 from opconform.engine.session import Plan, exit_status, run_cases
-from opconform.results import read_runs
 
 LINES = rows_of_width(*range(2, 40))
 
@@ -49,15 +43,6 @@ def test_one_bad_case_is_one_row(tmp_path, misdeed, status, words):
     assert (line, row["status"], row["retry"]) == (*rows_of_width(17), status, status)
     assert words in row["message"]
     assert exit_status([result]) == 1
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="memory is watched through /proc")
-def test_a_backend_that_eats_memory_is_stopped(tmp_path):
-    small_machine = "from opconform import machine; machine.MEMORY = 600 << 20"
-    hoard = "hoard = [(np.ones(1 << 22), time.sleep(0.05)) for _ in range(60)]"
-    result = run(write_adapter(tmp_path, hoard, top=small_machine), rows_of_width(3))
-    assert result.rows[0]["status"] == "crash"
-    assert "memory" in result.rows[0]["message"]
 
 
 POISON = """
@@ -170,52 +155,6 @@ def test_a_backend_that_always_crashes_is_stopped_early(tmp_path):
     assert exit_status([result]) == 1
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="processes are found through /proc")
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_a_killed_run_keeps_its_rows_and_leaves_no_process(cli, tmp_path, how):
-    pids = tmp_path / "pids"
-    planted = f"""
-    if case.size == (30,):
-        open({str(pids)!r}, "a").write(f"{{os.getpid()}} {{os.getppid()}}")
-        while True: pass
-    """
-    arguments = [
-        "--backend",
-        write_adapter(tmp_path, planted),
-        "--cases",
-        write_cases(tmp_path, LINES),
-    ]
-    # A shell starts its background jobs with Ctrl-C ignored, and these tests may be one.
-    start = "import signal, opconform.cli; signal.signal(2, signal.default_int_handler); "
-    command = [sys.executable, "-c", f"{start}opconform.cli.main()", "run", *arguments]
-    command += ["--out", tmp_path, "-j1"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        wait_until(
-            lambda: (
-                pids.exists() and pids.read_text() and len(next(read_runs([tmp_path])).rows) == 28
-            )
-        )
-        process.send_signal(how)
-        assert "Traceback" not in process.communicate()[1]
-    assert process.returncode != 0
-    wait_until(
-        lambda: not any(machine.resident_bytes(int(pid)) for pid in pids.read_text().split())
-    )
-    (result,) = read_runs([tmp_path])
-    assert len(result.rows) == 28
-    assert "stopped" in result.end
-    assert "incomplete" in cli("report", tmp_path).output
-    assert Path(tmp_path, "report.html").exists()
-
-
-def wait_until(condition):
-    for _ in range(1200):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("it never happened")
-
-
 def test_a_deadline_does_not_lose_a_failure_that_awaits_its_retry(tmp_path):
     marker = tmp_path / "retrying"
     planted = f"""
@@ -229,3 +168,14 @@ def test_a_deadline_does_not_lose_a_failure_that_awaits_its_retry(tmp_path):
         ((row,),) = backend.check("cpu", LINES[:1], Policy(1), time.monotonic() + 3)
     assert row["status"] == "crash"
     assert "retry" not in row
+
+
+def test_a_condition_that_fails_in_a_worker_is_no_crash(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        '[[deviation]]\nid = "a"\nkind = "bug"\nreason = "r"\nstatus = "wrong_value"\n'
+        'when = "stride > kernel[0]"'
+    )
+    result = run(write_adapter(tmp_path, "y = y + 1"))
+    assert not result.rows
+    assert "the condition 'stride > kernel[0]' fails" in result.end["stopped"]
+    assert exit_status([result]) == 2

@@ -9,7 +9,8 @@ from collections import Counter
 import pytest
 
 from opconform.engine import registry
-from opconform.results import read_runs, unexpected
+from opconform.results import unexpected
+from opconform.store import read_runs
 from opconform.suites.profiles import profile
 
 

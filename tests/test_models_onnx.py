@@ -121,7 +121,7 @@ def test_slopes_broadcast_from_the_last_axis(slope, opset, wanted):
 def test_open_sizes_are_named_and_can_be_set():
     model = small_net(("batch", 2, "side", "side"))
     before = model.SerializeToString()
-    with pytest.raises(UsageError, match=r"first .* give --dim side=N$"):
+    with pytest.raises(UsageError, match=r"first .* give --dim side=N \(in Python, `dims`"):
         find_layers(model, dims={"batch": 3})
     with pytest.raises(UsageError, match="did you mean 'batch'"):
         find_layers(model, dims={"bacth": 3})

@@ -72,7 +72,7 @@ def test_values_worked_by_hand():
         ({"bias": [1, 2]}, "E6"),
         ({"dilation": 3}, "E8"),
         ({"stride": (1, 1, 1)}, "3 values"),
-        ({"pad": "full"}, "named paddings"),
+        ({"pad": "full"}, "give same, same_lower"),
     ],
 )
 def test_invalid_calls_name_the_cause(arguments, cause):

@@ -20,7 +20,8 @@ from opconform.reports import payload, write_reports
 from opconform.reports.causes import find_causes
 from opconform.reports.conventions import survey
 from opconform.reports.merge import merge_runs
-from opconform.results import Row, Writer
+from opconform.results import Row
+from opconform.store import Writer
 
 A, B, C = (f"prelu x={n} w=1" for n in (1, 2, 3))
 

@@ -3,14 +3,25 @@
 import hashlib
 import json
 import shutil
+from contextlib import suppress
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strategies import SEEDED
 
 from opconform import load_results, parse_case
 from opconform.deviations import read_deviations
+from opconform.errors import UsageError
 from opconform.inputs import make_inputs
-from opconform.results import read_runs
+from opconform.reports import write_reports
+from opconform.reports.diff import compare
+from opconform.reports.merge import merge_runs
+from opconform.store import read_runs
 
 SAMPLES = Path(__file__).parent / "samples"
 (RESULTS,) = (SAMPLES / "results").glob("*.jsonl")
@@ -70,6 +81,39 @@ def test_damaged_results_keep_what_they_can_and_say_so(cli, tmp_path, damage, ro
     assert len(run.rows) == rows
     assert words in run.end["stopped"]
     assert words in cli("report", tmp_path).output
+
+
+def places(value, path=()):
+    """The path to every value in a record, with one item standing for a long list or table."""
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, item in list(items)[: 20 if path[-1:] != ("clauses",) else 1]:
+        yield (*path, key)
+        if isinstance(item, dict | list):
+            yield from places(item, (*path, key))
+
+
+RECORDS = list(map(json.loads, RESULTS.read_text().splitlines()))
+
+
+@settings(SEEDED, max_examples=60)
+@given(st.sampled_from(list(places(RECORDS))), st.sampled_from([..., None, 3, "", "x=", [], {}]))
+def test_any_one_damaged_value_still_gives_a_report(tmp_path_factory, place, value):
+    records = deepcopy(RECORDS)
+    owner = reduce(getitem, place[:-1], records)
+    if value is ...:
+        del owner[place[-1]]
+    else:
+        owner[place[-1]] = value
+    folder = tmp_path_factory.mktemp("damaged")
+    (folder / RESULTS.name).write_text("\n".join(map(json.dumps, records)))
+    assert write_reports([folder], folder).exists()
+    with suppress(UsageError):
+        assert compare(merge_runs([RESULTS]), merge_runs([folder])).verdict
+
+
+def test_a_file_that_is_not_results_is_refused(cli, tmp_path):
+    (tmp_path / "report.html").write_text("<!doctype html>")
+    assert "give its folder" in cli("diff", "report.html", RESULTS.parent, status=2).output
 
 
 def test_results_that_passed_through_windows(tmp_path):

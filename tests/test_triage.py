@@ -8,7 +8,7 @@ from kernels import write_adapter
 from opconform import parse_case
 from opconform.engine.pool import Policy
 from opconform.engine.session import Plan, run_cases
-from opconform.results import read_runs
+from opconform.store import read_runs
 from opconform.suites.profiles import profile
 from opconform.syntax import read_cases
 from opconform.triage.grouping import triage
@@ -35,6 +35,28 @@ def test_a_failure_shrinks_to_what_it_needs(tmp_path, misdeed):
     assert found["smallest"]["case"] == "conv x=1x1x1 w=1x1x1 dtype=float16 layout=channels_last"
     assert found["needs"] == ["float16", "channels-last input", "width 1"]
     assert found["cases"] == [BIG]
+
+
+TAIL = """
+def prelu(self, case, x, w):
+    if len(w) > 8 and len(w) % 8 == 1:
+        w = np.append(w[:-1], w[0])
+    return reference.prelu(x, w).astype(case.dtype)
+"""
+
+
+@pytest.mark.parametrize("x", ["5x9", "3x65x4", "2x17x3x3"])
+def test_neither_lucky_data_nor_a_remainder_stops_the_shrinking(tmp_path, x):
+    line = f"prelu x={x} w={x.split('x')[1]}"
+    (found,) = findings(write_adapter(tmp_path, members=TAIL), [line])
+    assert found["smallest"]["case"].startswith("prelu x=1x9 w=9")
+    assert found["when"] == "op == 'prelu' and w != (1,) and in_channels >= 8"
+
+
+def test_a_diagnosis_cites_the_clause_that_it_breaks(tmp_path):
+    adapter = write_adapter(tmp_path, "if bias is not None: y = y - bias[:, None]")
+    (found,) = findings(adapter, ["conv x=2x3x9 w=4x3x3 stride=2 bias=yes"])
+    assert (found["smallest"]["diagnosis"], found["smallest"]["clause"]) == ("bias_missing", "C11")
 
 
 def test_a_hang_shrinks_too(tmp_path):

@@ -7,7 +7,7 @@ from opconform.reference import maths
 from opconform.reference.call import Call
 from opconform.reference.clauses import Clause, clause
 from opconform.reference.operators.conv import KEYS, Conv
-from opconform.reference.operators.conv.clauses import ONNX
+from opconform.reference.operators.conv.clauses import ASYMMETRIC, ONNX
 
 # fmt: off
 TRANSPOSE = clause(
@@ -31,6 +31,10 @@ BAD_OUTPUT_PAD = clause(
 
 class ConvTranspose(Conv):
     keys = (*KEYS, "output_pad")
+    broken_by: ClassVar = Conv.broken_by | {
+        "padding_side": (TRANSPOSE_SAME, ASYMMETRIC),
+        "output_pad_ignored": (OUTPUT_PAD,),
+    }
     forward = staticmethod(maths.conv_transpose)
     backward = staticmethod(maths.conv_transpose_gradients)
     meets_padding: ClassVar[dict[str, str]] = {"y": "w", "dx": "w", "dw": "x"}

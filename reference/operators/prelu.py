@@ -76,7 +76,8 @@ class PReLU(Operator):
     keys = (*WEIGHT_KEYS, "slope", "x_type", "w_type")
     dtypes = (*FORMATS, "int32")
     gradient_clause = GRADIENT
-    examples: ClassVar[dict[str, Clause]] = {"prelu x=2x3x2 w=3 slope=0.1,0.6,-0.3": EXAMPLE}
+    broken_by: ClassVar = {"slope_shared": (CHANNEL,), "slope_axis": (CHANNEL,)}
+    examples: ClassVar = {"prelu x=2x3x2 w=3 slope=0.1,0.6,-0.3": EXAMPLE}
     kinked = True
 
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:

@@ -67,7 +67,7 @@ function windowsFigure(result) {
   const caption = [
     transposed ? "Solid cells are kept and dashed ones cropped." : "Solid cells are the input and dashed ones padding.",
     `Padding ${axes.map((axis) => `${axis.before}:${axis.after}`).join(", ")} (before:after).`,
-    total ? `${axes.map((axis) => axis.windows).join(" × ")} windows; dots mark the chosen one's taps.` : "No window fits.",
+    total ? `${axes.map((axis) => axis.windows).join(" × ")} window${total > 1 ? "s" : ""}; dots mark the chosen one's taps.` : "No window fits.",
     all.length > 2 && "Only the last two axes are drawn.",
     axes.some((axis) => axis.length > MOST_CELLS) && "Only the part near that window is drawn.",
   ].filter(Boolean).join(" ");

@@ -50,7 +50,7 @@ class Adapter:
         return ["cpu"]
 
     def version(self) -> str:
-        return "0"
+        return ""
 
     def device_name(self) -> str:
         """The accelerator's model, if the device is one."""

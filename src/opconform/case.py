@@ -12,6 +12,7 @@ from opconform.reference.operators import OPERATORS
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int32")
 LAYOUTS = ("contiguous", "channels_last", "sliced", "broadcast")
 LAYOUT_KEYS = ("layout", "w_layout", "dy_layout")
+TYPES = ("tensor", "list")
 DATA = ("exact", "real", "positive", "wide", "sparse", "special", "special_w", "ramp")
 
 
@@ -105,11 +106,17 @@ class Case(Call):
         return self.operator.work(self)
 
     @property
+    def integral(self) -> bool:
+        """Whether every number that enters the result is an integer."""
+        fractions = self.slope or any(type(value) is float for value in self.options.values())
+        return self.data == "exact" and not fractions
+
+    @property
     def numeric_clause(self) -> Clause:
         """The clause that this kind of data puts to the test."""
         if self.data.startswith("special"):
             return clauses.SPECIAL
-        return clauses.EXACT if self.data == "exact" and not self.slope else clauses.PRECISION
+        return clauses.EXACT if self.integral else clauses.PRECISION
 
     @property
     def clauses(self) -> list[Clause]:

@@ -3,18 +3,35 @@
 import ast
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
-from opconform.case import Case
+from opconform.case import DATA, DTYPES, LAYOUT_KEYS, LAYOUTS, TYPES, Case
 from opconform.errors import UsageError, unknown
+from opconform.reference.call import NAMED_PADDING, PAD_MODES
+from opconform.reference.operators import CLAUSES, OPERATORS
 
-#: The attributes of a case that a condition may name. `violation` is an error clause's id, or "".
+#: Facts that are text, with what each can be. `violation` is an error clause's id, or "".
+_CHOICES: dict[str, tuple[str, ...]] = {
+    "op": (*OPERATORS,),
+    "pad": NAMED_PADDING,
+    "pad_mode": (*PAD_MODES,),
+    **dict.fromkeys(("dtype", "w_dtype", "bias_dtype"), DTYPES),
+    **dict.fromkeys(("x_type", "w_type"), TYPES),
+    **dict.fromkeys(LAYOUT_KEYS, LAYOUTS),
+    "data": DATA,
+    "violation": ("", *CLAUSES),
+}
+_TUPLES = (
+    *("x", "w", "bias", "slope", "size", "kernel", "span", "out"),
+    *("stride", "dilation", "output_pad", "before", "after"),
+)
+#: The attributes of a case that a condition may name.
 FACTS = (
-    *("op", "x", "w", "bias", "rank", "batch", "in_channels", "out_channels", "groups"),
-    *("depthwise", "size", "kernel", "taps", "span", "out", "stride", "dilation", "output_pad"),
-    *("pad", "pad_mode", "before", "after", "padded", "symmetric", "negative", "slope"),
-    *("dtype", "w_dtype", "bias_dtype", "x_type", "w_type", "layout", "w_layout", "dy_layout"),
-    *("grad", "data", "seed", "violation"),
+    *_CHOICES,
+    *_TUPLES,
+    *("rank", "batch", "in_channels", "out_channels", "groups", "taps", "seed"),
+    *("grad", "depthwise", "padded", "symmetric", "negative", "options"),
 )
 _FUNCTIONS = {function.__name__: function for function in (abs, all, any, len, max, min, range)}
 # No attributes, powers or shifts: a condition from a stranger's file cannot reach into Python.
@@ -43,18 +60,42 @@ def condition(text: str) -> Callable[[Case], bool]:
         raise unknown("name", min(strangers), FACTS)
     if not facts:
         raise UsageError(f"the condition {text!r} says nothing about the case")
+    for node in nodes:
+        if isinstance(node, ast.Compare):
+            for left, right in pairwise([node.left, *node.comparators]):
+                _check_comparison(left, right, node)
+                _check_comparison(right, left, node)
     body = ast.unparse(_ReadFromCase(facts).visit(tree))
     test = eval(f"lambda case: {body}", {"__builtins__": _FUNCTIONS})
 
     def holds(case: Case) -> bool:
         try:
             return bool(test(case))
-        except (IndexError, ValueError, ZeroDivisionError):
+        except (LookupError, ValueError, ZeroDivisionError):
             return False
         except TypeError as error:
             raise UsageError(f"the condition {text!r} fails on {case}: {error}") from None
 
     return holds
+
+
+def _check_comparison(fact: ast.expr, other: ast.expr, whole: ast.Compare) -> None:
+    """Refuse what could never hold, such as `stride == 2` or `dtype == "half"`."""
+    if not isinstance(fact, ast.Name):
+        return
+    membership = isinstance(whole.ops[0], ast.In | ast.NotIn)
+    number = isinstance(other, ast.Constant) and isinstance(other.value, int)
+    if number and not membership and fact.id in (*_TUPLES, "pad"):
+        name = "before" if fact.id == "pad" else fact.id
+        raise UsageError(
+            f"{ast.unparse(whole)!r} compares several numbers with one: "
+            f"use {name}[-1], max({name}) or a tuple"
+        )
+    if fact.id in _CHOICES and fact is whole.left:
+        for item in getattr(other, "elts", [] if membership else [other]):
+            text = getattr(item, "value", None)
+            if isinstance(text, str) and text not in _CHOICES[fact.id]:
+                raise unknown(fact.id, text, _CHOICES[fact.id])
 
 
 class _ReadFromCase(ast.NodeTransformer):

@@ -98,6 +98,19 @@ def stale(deviations: Iterable[Deviation], rows: Sequence[Row]) -> list[str]:
     ]
 
 
+def stale_examples(deviations: Iterable[Deviation], rows: Sequence[Row]) -> list[str]:
+    """The entries that match failures, but whose own example passed."""
+    matched = {row.get("known") for row in rows}
+    passed = {row["case"] for row in rows if row["status"] == "pass"}
+    return [
+        d.id for d in deviations if d.id in matched and d.example in passed and not d.intermittent
+    ]
+
+
+def user_files(given: Iterable[Path]) -> list[Path]:
+    return [*given, *filter(Path.is_file, [USER_FILE])]
+
+
 def read_deviations(paths: Iterable[Path]) -> list[Deviation]:
     entries: dict[str, Deviation] = {}
     for path in dict.fromkeys(path.resolve() for path in paths):

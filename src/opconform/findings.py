@@ -26,9 +26,9 @@ def symptom(row: Row) -> tuple[str, ...]:
     status = row["status"]
     facts = (row["case"].partition(" ")[0], status, row.get("error", ""))
     if status in ("accepted_invalid", "wrong_error"):
-        return (*facts, row["clause"])
+        return (*facts, row.get("clause", ""))
     if status == "refused_valid":  # The start of the message, less the case's own numbers.
-        return (*facts, re.sub(r"[^a-z]+", " ", row["message"].lower())[:100])
+        return (*facts, re.sub(r"[^a-z]+", " ", row.get("message", "").lower())[:100])
     forward = "y" in row.get("output", "y").split()
     imprecise = row.get("diagnosis") in ("precision", "special_values")
     return (*facts, "y" if forward else "gradient", row["diagnosis"] if imprecise else "")
@@ -36,7 +36,7 @@ def symptom(row: Row) -> tuple[str, ...]:
 
 def simplicity(line: str) -> tuple[int, int, str]:
     """A sort key that puts the case that is easiest to read first."""
-    shapes = re.findall(r" [xw]=([\dx]+)", line)
+    shapes = re.findall(r" [xw]=([0-9]+(?:x[0-9]+)*)", line)
     elements = sum(prod(map(int, shape.split("x"))) for shape in shapes)
     return elements.bit_length() + line.count(" "), elements, line
 
@@ -59,10 +59,11 @@ def finding(rows: list[Row], header: Header, smallest: Row | None = None) -> Fin
             simplicity(row["case"]),
         ),
     )
-    known = rows[0].get("known")
+    known = rows[0].get("known", "")
+    deviation = header["deviations"].get(known)
     return Finding(
         id=known or "new-" + sha256(smallest["case"].encode()).hexdigest()[:8],
-        title=header["deviations"][known]["reason"] if known else title(smallest, header),
+        title=deviation["reason"] if deviation else title(smallest, header),
         status=smallest["status"],
         known=bool(known),
         cases=[row["case"] for row in rows],
@@ -78,10 +79,10 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
 
 def title(row: Row, header: Header) -> str:
     words = f"{row['case'].partition(' ')[0]} {_VERBS[row['status']]}"
-    if "diagnosis" in row:
+    if "diagnosis" in row and "explanation" in row:
         return f"{words}: {row['explanation']}"
-    if row["status"] in ("accepted_invalid", "wrong_error"):
-        rule = header["clauses"][row["clause"]]["title"].removeprefix("Error: ")
-        return f"{words} ({rule})"
+    clause = header["clauses"].get(row.get("clause", ""))
+    if clause and row["status"] in ("accepted_invalid", "wrong_error"):
+        return f"{words} ({clause['title'].removeprefix('Error: ')})"
     outputs = row.get("output", "y").split()
     return words if "y" in outputs else f"{words} in {' and '.join(outputs)}"

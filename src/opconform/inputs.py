@@ -54,7 +54,7 @@ def _fill(case: Case, draw: Callable[[str, int, str], Array]) -> Arrays:
 def expect(case: Case, inputs: Arrays) -> Expectation:
     """What a correct backend may return for the case's own inputs."""
     nature: Nature = "random"
-    if case.data == "exact" and not case.slope:
+    if case.integral:
         nature = "integer"
     elif case.data == "ramp" or "broadcast" in case.layouts.values():
         nature = "any"  # Terms repeat, so their rounding errors can line up.
@@ -111,7 +111,7 @@ class _Source:
         self.depth = {"w": self.forward_terms}
         if case.grad:
             self.depth["w"] = max(self.forward_terms, terms["dx"])
-            self.depth["dy"] = max(terms["dw"], terms.get("dbias", 0), 1)
+            self.depth["dy"] = max(terms.get("dw", 0), terms.get("dbias", 0), 1)
 
     def values(self, name: str, count: int, format: Format | None) -> Array:
         case = self.case

@@ -4,18 +4,29 @@ import ctypes
 import os
 import platform
 import re
+import resource
 import signal
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
-MEMORY = PAGE * os.sysconf("SC_PHYS_PAGES")
 _KERNEL_SELECTING = re.compile(r"avx2|avx512f|avx512_bf16|avx512_fp16|amx_\w+|sve2?|bf16|asimdhp")
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@cache
+def memory() -> int:
+    """The bytes that a run can have: the machine's, or fewer in a container or under ulimit."""
+    limits = [PAGE * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def processor() -> str:
@@ -43,11 +54,11 @@ def resident_bytes(pid: int) -> int:
     return 0
 
 
-def die_with_parent() -> None:
+def die_with_parent(by: signal.Signals = signal.SIGKILL) -> None:
     """Even `kill -9` of the parent must not leave a spinning kernel behind."""
     if sys.platform == "linux":
         pr_set_pdeathsig = 1
-        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(pr_set_pdeathsig, by)
 
 
 def kill_group(pid: int) -> None:

@@ -1,21 +1,8 @@
-"""The results store: one JSON Lines file for each run of one backend on one device.
+"""What a run records: a header, one row for each check, findings, and how it ended."""
 
-A file holds a `run` record, one record per check as it arrives, `finding` records, and an `end`
-record. A file without the last is an incomplete run. docs/results.md describes the fields.
-"""
-
-import json
-import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NotRequired, Required, TypedDict
-
-from opconform.errors import UsageError
-
-FORMAT = 1
-SUFFIX = ".opconform.jsonl"
 
 #: What can be wrong with a check, worst first.
 FAILURES = (
@@ -79,6 +66,19 @@ class Finding(TypedDict):
     script: NotRequired[str]
 
 
+class CitedClause(TypedDict):
+    title: str
+    text: str
+    source: str
+
+
+class CitedDeviation(TypedDict):
+    kind: str
+    reason: str
+    link: NotRequired[str]
+    intermittent: NotRequired[str]
+
+
 class Header(TypedDict, total=False):
     format: int
     id: str
@@ -97,13 +97,14 @@ class Header(TypedDict, total=False):
     shard: str
     planned: int
     unchecked: dict[str, str]  # a model's layers that no case expresses, with the reasons
-    clauses: dict[str, dict[str, str]]  # id -> title, text, source
-    deviations: dict[str, dict[str, str]]  # id -> kind, reason, link, perhaps intermittent
+    clauses: dict[str, CitedClause]  # by id
+    deviations: dict[str, CitedDeviation]  # by id
 
 
 class End(TypedDict, total=False):
     stopped: str  # why the run did not finish, or never began
     stale: list[str]  # deviations that no longer match a failure
+    stale_examples: list[str]  # deviations that match failures, but whose example passed
     seconds: float
 
 
@@ -123,93 +124,5 @@ def unexpected(row: Row) -> bool:
     return row["status"] in FAILURES and "known" not in row
 
 
-class Writer:
-    """Appends to a new file, so that runs never overwrite or interleave with each other."""
-
-    def __init__(self, folder: Path, header: Header) -> None:
-        now = datetime.now(UTC)
-        header["format"] = FORMAT
-        header["started"] = now.isoformat(timespec="microseconds")
-        header["id"] = f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
-        words = f"{header['id']}-{header['backend']}-{header['device']}"
-        name = "".join(c if c.isalnum() else "-" for c in words)[:120]
-        self.path = folder / f"{name}{SUFFIX}"
-        self.write([{"run": header}])
-
-    def write(self, records: Iterable[Any]) -> None:
-        text = "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records)
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(text)
-        except OSError as error:
-            raise UsageError(
-                f"cannot write results to {self.path.parent}: {error.strerror}"
-            ) from None
-
-    def finish(self, findings: Iterable[Finding], end: End) -> None:
-        self.write([*({"finding": finding} for finding in findings), {"end": end}])
-
-
-def read_runs(places: Iterable[Path]) -> Iterator[Run]:
-    """Every run under these folders (or in these files), each once, in order of their names."""
-    paths: dict[str, Path] = {}
-    for place in places:
-        found = [place] if place.is_file() else list(place.rglob(f"*{SUFFIX}"))
-        if not found:
-            raise UsageError(
-                f"no results in {place}" if place.exists() else f"{place} does not exist"
-            )
-        # A name is unique to its run. Of two copies, the longer was taken later.
-        for path in found:
-            paths[path.name] = max(path, paths.get(path.name, path), key=lambda p: p.stat().st_size)
-    return (read_run(paths[name]) for name in sorted(paths))
-
-
-def read_run(path: Path) -> Run:
-    """Read one file. Damaged lines are counted in `end["stopped"]`, and the rest is kept."""
-    try:
-        first, *lines = path.read_bytes().splitlines() or [b""]
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    header = _record(first).get("run")
-    if not _has(header, ("format", "backend", "device")):
-        stopped = f"the first line of {path} is damaged, so its {len(lines)} others cannot be used"
-        return Run(
-            Header(backend=path.name, device="unknown", id=path.name), end=End(stopped=stopped)
-        )
-    if header["format"] != FORMAT:
-        raise UsageError(
-            f"{path} is in results format {header['format']}, and this opconform reads format "
-            f"{FORMAT}: upgrade opconform"
-        )
-    run, damaged = Run(header), []
-    for number, line in enumerate(lines, 2):
-        record = _record(line)
-        if isinstance(record.get("case"), str) and record.get("status") in _STATUSES:
-            run.rows.append(record)
-        elif _has(record.get("finding"), Finding.__required_keys__):
-            run.findings.append(record["finding"])
-        elif _has(record.get("end"), ()):
-            run.end = record["end"]
-        elif line.strip():
-            damaged.append(number)
-    if damaged:
-        problem = f"{len(damaged)} damaged lines in {path}, from line {damaged[0]}"
-        run.end["stopped"] = "; ".join(filter(None, [run.end.get("stopped"), problem]))
-    return run
-
-
-_STATUSES = ("pass", "unsupported", ADAPTER_ERROR, *FAILURES)
-
-
-def _has(record: Any, keys: Iterable[str]) -> bool:
-    return isinstance(record, dict) and all(key in record for key in keys)
-
-
-def _record(line: bytes) -> Any:
-    try:
-        record = json.loads(line)
-    except ValueError:
-        return {}
-    return record if isinstance(record, dict) else {}
+def nothing_checked(runs: Iterable[Run]) -> bool:
+    return all(row["status"] == "unsupported" for run in runs for row in run.rows)

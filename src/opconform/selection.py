@@ -11,9 +11,11 @@ from opconform.suites.profiles import profile
 from opconform.syntax import read_cases
 
 
-def select(name: str | None, files: Sequence[Path] = (), shard: str = "") -> tuple[str, list[str]]:
+def select(
+    name: str | None, files: Sequence[Path] = (), shard: str = "", default: str = "standard"
+) -> tuple[str, list[str]]:
     """The selection's name and its lines. Files replace the profile unless one is named too."""
-    name = name or ("" if files else "standard")
+    name = name or ("" if files else default)
     lines = [
         *(profile(name) if name else ()),
         *(line for file in files for line in read_cases(file)),

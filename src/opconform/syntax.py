@@ -7,7 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from opconform.case import DATA, DTYPES, LAYOUT_KEYS, LAYOUTS, Case, shape_text
+from opconform.case import DATA, DTYPES, LAYOUT_KEYS, LAYOUTS, TYPES, Case, shape_text
 from opconform.errors import UsageError, unknown
 from opconform.reference.arguments import describe
 from opconform.reference.call import NAMED_PADDING, PAD_MODES, Shape
@@ -54,6 +54,8 @@ def make_case(op: str, x: Shape, w: Shape = (), **arguments: Any) -> Case:
         arguments["bias"] = (Case(op, x, w, groups=groups).out_channels,) if bias else None
     if not arguments.get("grad"):
         arguments.pop("dy_layout", None)
+    if "w" not in OPERATORS[op].keys:
+        arguments.pop("w_layout", None)
     try:
         case = describe(Case, op, x, w, **arguments)
     except (TypeError, ValueError) as error:
@@ -179,5 +181,5 @@ _READERS: dict[str, Reader] = {
     "data": _one_of("data", *DATA),
     **dict.fromkeys(("dtype", "w_dtype", "bias_dtype"), _one_of("dtype", *DTYPES)),
     **dict.fromkeys(LAYOUT_KEYS, _one_of("layout", *LAYOUTS)),
-    **dict.fromkeys(("x_type", "w_type"), _one_of("type", "tensor", "list")),
+    **dict.fromkeys(("x_type", "w_type"), _one_of("type", *TYPES)),
 }

@@ -1,9 +1,14 @@
 """Hypothesis strategies for small valid calls, independent of the suite's own draws."""
 
-from hypothesis import assume
+from hypothesis import assume, settings
 from hypothesis import strategies as st
 
 from opconform.syntax import make_case
+
+# Not in conftest.py: pytest loads that for `pytest --backend torch` too, which needs no Hypothesis.
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("seeded", SEEDED)
+settings.load_profile("seeded")
 
 
 @st.composite

@@ -20,6 +20,15 @@ KEYS = (*WEIGHT_KEYS, "stride", "pad", "dilation", "groups", "bias", "bias_dtype
 class Conv(Operator):
     keys = (*KEYS, "pad_mode")
     gradient_clause = clauses.GRADIENT
+    broken_by: ClassVar = {
+        "bias_missing": (clauses.BIAS,),
+        "bias_twice": (clauses.BIAS,),
+        "padding_side": (clauses.SAME, clauses.ASYMMETRIC),
+        "padding_mode": (clauses.PAD_MODE, clauses.ZERO_PADDING),
+        "window_shifted": (clauses.SAME, clauses.NEGATIVE_PADDING),
+        "dilation_ignored": (clauses.DILATION,),
+        "groups_permuted": (clauses.GROUPS,),
+    }
     forward = staticmethod(maths.conv)
     backward = staticmethod(maths.conv_gradients)
     #: For each output, the input that an implementation may multiply by padding or inserted zeros.

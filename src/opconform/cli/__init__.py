@@ -2,9 +2,11 @@
 
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
+from opconform import __version__
 from opconform.cli import catalogue, models, reporting, running, triaging, vectors
 from opconform.errors import BackendError, UsageError
 
@@ -30,11 +32,23 @@ app.command("list")(catalogue.list_cases)
 app.command()(catalogue.backends)
 
 
+@app.callback(invoke_without_command=True)
+def root(
+    version: Annotated[bool, typer.Option("--version", help="Print opconform's version.")] = False,
+) -> None:
+    if version:
+        print(f"opconform {__version__}")
+        raise typer.Exit
+
+
 def main() -> None:
     try:
         app(prog_name="opconform")
     except (BackendError, UsageError, OSError) as error:
         print(f"opconform: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError as error:
+        print(f"opconform: out of memory. {error}", file=sys.stderr)
         sys.exit(2)
     except Exception:  # Python's own status, 1, would pass a bug of ours off as a finding.
         traceback.print_exc()

@@ -1,5 +1,6 @@
 """`list` and `backends`: what there is to run, and what there is to run it on."""
 
+import signal
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -22,6 +23,7 @@ def list_cases(
     if profile:
         lines = profiles.profile(profile)
         shares = "; ".join(f"{name} {share}" for name, share in coverage(lines).items())
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Under `| head`, end as other filters do.
         print("\n".join([f"# {profile}: {len(lines):,} checks; {shares}", *lines]))
         return
     table = terminal.table(
@@ -48,10 +50,7 @@ def backends() -> None:
     for name in [*registry.builtin(), *registry.plugged_in()]:
         missing = ["", f"not installed: {registry.install_command(name)}"]
         version, *devices = found.get(name) or found.get(registry.framework(name), missing)
-        runs = (
-            "by default"
-            if name == registry.framework(name) and name in registry.builtin()
-            else "when named"
-        )
+        default = name == registry.framework(name) and name in registry.builtin()
+        runs = "by default" if default else "when named"
         table.add_row(Text(name), runs, Text(version), Text(", ".join(devices)))
     terminal.show_table(table)

@@ -9,9 +9,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from opconform.cli import options, terminal
-from opconform.cli.running import ShrinkSeconds
 from opconform.engine.session import exit_status
 from opconform.errors import UsageError
+from opconform.explain import target_name
 from opconform.models import find_layers
 from opconform.models.checking import ModelCheck, census, check_layers
 from opconform.reference.call import Shape
@@ -34,7 +34,7 @@ def model(
     timeout: options.Timeout = None,
     deviations: options.DeviationFiles = None,
     no_known: options.NoKnown = False,
-    shrink_seconds: ShrinkSeconds = SHRINK_SECONDS,
+    shrink_seconds: options.ShrinkSeconds = SHRINK_SECONDS,
 ) -> None:
     """Check the convolution and PReLU layers of an ONNX model, at their real shapes."""
     dims = {name: n for name, (n,) in _sizes("--dim", dim, _NUMBER, "batch=1")}
@@ -49,7 +49,7 @@ def model(
         )
     terminal.show_runs(checked.runs)
     _show_layers(checked)
-    terminal.write_report(out)
+    terminal.write_report(checked.runs, out)
     raise Exit(exit_status(checked.runs))
 
 
@@ -72,7 +72,7 @@ def _show_layers(checked: ModelCheck) -> None:
     adapted = (layer.label for layer in checked.layers if layer.case and layer.note)
     _show("Checked in another shape", adapted, "yellow")
     for run in checked.runs:
-        on_this, name = ModelCheck(checked.layers, [run]), terminal.target_name(run.header)
+        on_this, name = ModelCheck(checked.layers, [run]), target_name(run.header)
         lacking = (f"{row['label']}: {row['message']}" for _, row in on_this.unsupported)
         _show(f"Unsupported on {name}", lacking, "yellow")
         failing = (

@@ -12,7 +12,7 @@ from opconform.selection import comma_separated
 
 RESULTS = Path("opconform-results")
 
-Line = Annotated[str, Argument(help="A case line, in quotes: 'conv x=1x1x8x8 w=1x1x3x3 pad=1'.")]
+Line = Annotated[list[str], Argument(help="A case line: 'conv x=1x1x8x8 w=1x1x3x3 pad=1'.")]
 Backends = Annotated[
     list[str] | None,
     Option(
@@ -38,6 +38,9 @@ DeviationFiles = Annotated[
     Option("--deviations", metavar="FILE", help="More known deviations; repeatable."),
 ]
 NoKnown = Annotated[bool, Option("--no-known", help="Switch all known deviations off.")]
+ShrinkSeconds = Annotated[
+    float, Option(min=0, help="Time to spend on shrinking each backend's new findings.")
+]
 
 
 def make_plan(
@@ -47,12 +50,13 @@ def make_plan(
     timeout: float | None = None,
     deviations: list[Path] | None = None,
     no_known: bool = False,
+    sampled: bool = False,
     **rest: Any,
 ) -> Plan:
     return Plan(
         backends=comma_separated(backends),
         devices=[device.lower() for device in comma_separated(devices)],
         deviations=None if no_known else deviations or (),
-        policy=Policy(jobs or machine.cores(), timeout),
+        policy=Policy(jobs or machine.cores(), timeout, sampled=sampled),
         **rest,
     )

@@ -5,22 +5,20 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 from typer import Exit, Option
 
 from opconform.case import Case, shape_text
 from opconform.cli import options, terminal
-from opconform.engine.session import Plan, exit_status, run_cases
-from opconform.explain import details
+from opconform.engine.in_process import check_in_process
+from opconform.engine.session import exit_status, run_cases
+from opconform.errors import UsageError
+from opconform.explain import details, target_name
 from opconform.results import Run, failed
 from opconform.selection import select
 from opconform.syntax import parse_case
 from opconform.triage.grouping import SHRINK_SECONDS, triage
-
-ShrinkSeconds = Annotated[
-    float, Option(min=0, help="Time to spend on shrinking each backend's new findings.")
-]
 
 
 def run(
@@ -37,32 +35,21 @@ def run(
     timeout: options.Timeout = None,
     deviations: options.DeviationFiles = None,
     no_known: options.NoKnown = False,
-    shrink_seconds: ShrinkSeconds = SHRINK_SECONDS,
+    shrink_seconds: options.ShrinkSeconds = SHRINK_SECONDS,
 ) -> None:
     """Run a profile or case files, and write the results and a report."""
     name, lines = select(profile, cases or (), shard)
-    plan = options.make_plan(backend, device, jobs, timeout, deviations, no_known)
-    plan = replace(plan, policy=replace(plan.policy, sampled=not cases))
-    run_and_report(
-        lines,
-        replace(plan, out=out, profile=name, shard=shard, stop_at_first=exit_first),
-        shrink_seconds,
+    plan = options.make_plan(
+        backend, device, jobs, timeout, deviations, no_known, sampled=not cases
     )
-
-
-def run_and_report(
-    lines: list[str], plan: Plan, shrink_seconds: float = SHRINK_SECONDS
-) -> NoReturn:
+    plan = replace(plan, out=out, profile=name, shard=shard, stop_at_first=exit_first)
     # pandas can load while this process only waits for the framework to do the same.
     Thread(target=import_module, args=["opconform.reports"], daemon=True).start()
     with terminal.progress() as watch:
         runs = run_cases(
             lines, plan, watch, partial(triage, policy=plan.policy, seconds=shrink_seconds)
         )
-    terminal.show_runs(runs)
-    if plan.out:
-        terminal.write_report(plan.out)
-    raise Exit(exit_status(runs))
+    terminal.conclude(runs, out)
 
 
 def check(
@@ -77,19 +64,30 @@ def check(
     ] = False,
     timeout: options.Timeout = None,
     deviations: options.DeviationFiles = None,
+    no_known: options.NoKnown = False,
+    debug: Annotated[
+        bool,
+        Option("--debug", help="Run in this process, for prints, tracebacks and breakpoints."),
+    ] = False,
 ) -> None:
     """Run one case on every backend, side by side. Exits 1 on any failure, known or not."""
-    case = parse_case(line)
-    plan = options.make_plan(backend, device, None, timeout, deviations, out=out, profile="check")
+    case = parse_case(" ".join(line))
+    plan = options.make_plan(backend, device, None, timeout, deviations, no_known)
+    plan = replace(plan, out=out, profile="check")
+    if debug and (len(plan.backends) != 1 or len(plan.devices) > 1 or shrink or out):
+        raise UsageError("--debug takes one --backend, one device, and neither --shrink nor --out")
     _show_case(case)
     seconds = 10 * SHRINK_SECONDS if shrink else 0
     wanted = partial(triage, policy=plan.policy, seconds=seconds, known_too=True)
-    runs = run_cases([case.line], plan, triage=wanted if shrink or out else None)
+    if debug:
+        runs = [check_in_process(case, *plan.backends, *plan.devices)]
+    else:
+        runs = run_cases([case.line], plan, triage=wanted if shrink or out else None)
     for result in runs:
         _show_result(result)
     terminal.show_problems(runs)
     if out:
-        terminal.write_report(out)
+        terminal.write_report(runs, out)
     raise Exit(exit_status(runs, strict=True))
 
 
@@ -101,9 +99,8 @@ def _show_case(case: Case) -> None:
     if case.computable:
         lines["output"] = f"{shape_text(case.output_shape)} {case.dtype}"
     if case.computable and case.windowed:
-        lines["padding"] = (
-            ",".join(f"{a}:{b}" for a, b in case.padding) + " (before:after on each axis)"
-        )
+        pairs = ",".join(f"{a}:{b}" for a, b in case.padding)
+        lines["padding"] = f"{pairs} (before:after on each axis)"
         if isinstance(case.pad, str):
             lines["explicit"] = case.explicit.line
         if not case.explicit.symmetric:
@@ -120,7 +117,7 @@ def _show_result(result: Run) -> None:
         if "bits" in row:
             notes.append(f"{row['bits']} effective bits")
         note = "; ".join(filter(None, notes))
-        heading = f"{terminal.target_name(result.header):<32} {row['status']}"
+        heading = f"{target_name(result.header):<32} {row['status']}"
         heading += f"  [{note}]" if note else ""
         terminal.console.print(heading, style="red" if failed(row) else None)
         if failed(row):

@@ -1,26 +1,41 @@
 """Progress and summaries on the terminal. Whatever a backend said is shown as plain text."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer import Exit
 
-from opconform.engine.session import Watcher
-from opconform.explain import blame, command, details
-from opconform.results import ADAPTER_ERROR, Finding, Header, Row, Run, failed
+from opconform.engine.session import Watcher, exit_status
+from opconform.explain import blame, command, counted, details, staleness, target_name
+from opconform.results import (
+    ADAPTER_ERROR,
+    Finding,
+    Header,
+    Row,
+    Run,
+    failed,
+    nothing_checked,
+    unexpected,
+)
 
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 FINDINGS_SHOWN = 15
+REASONS_SHOWN = 3
 
 
-def target_name(header: Header) -> str:
-    return " ".join(
-        filter(None, [header["backend"], header.get("version"), f"({header['device']})"])
-    )
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Under `| head`, the report and the exit status still matter."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
@@ -32,7 +47,7 @@ def progress() -> Iterator[Watcher]:
         bars.TextColumn("{task.description}", markup=False),
         *(bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()),
     )
-    with bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as display:
+    with bars.Progress(*columns, console=_Console(stderr=True), refresh_per_second=4) as display:
 
         def watch(run: Run, rows: list[Row]) -> None:
             if rows:
@@ -40,7 +55,19 @@ def progress() -> Iterator[Watcher]:
             else:
                 display.add_task(target_name(run.header), total=run.header["planned"] or None)
 
-        yield watch
+        try:
+            yield watch
+        except KeyboardInterrupt:
+            display.console.print("Interrupted. `opconform report DIR` shows the results so far.")
+            raise
+
+
+def tracked(lines: list[str], description: str) -> Iterable[str]:
+    from rich.progress import track
+
+    return track(
+        lines, description, console=console, transient=True, disable=not console.is_terminal
+    )
 
 
 def table(*columns: str) -> Table:
@@ -49,11 +76,18 @@ def table(*columns: str) -> Table:
 
 def show_table(rows: Table) -> None:
     """A log has no width to fit."""
-    console.print(rows) if console.is_terminal else Console(width=200).print(rows)
+    console.print(rows) if console.is_terminal else _Console(width=200).print(rows)
 
 
 def show_runs(runs: Sequence[Run]) -> None:
     for run in runs:
+        reasons = Counter(row["message"] for row in run.rows if row["status"] == "unsupported")
+        if reasons:
+            console.print(f"\nUnsupported on {target_name(run.header)}", style="bold")
+        for reason, count in reasons.most_common(REASONS_SHOWN):
+            console.print(f"{count:>7}  {reason}")
+        if rest := reasons.most_common()[REASONS_SHOWN:]:
+            console.print(f"{sum(n for _, n in rest):>7}  for {counted(len(rest), 'other reason')}")
         known = [finding for finding in run.findings if finding["known"]]
         if known:
             console.print(f"\nKnown on {target_name(run.header)}", style="bold")
@@ -83,9 +117,8 @@ def show_runs(runs: Sequence[Run]) -> None:
 
 
 def show_finding(finding: Finding, header: Header) -> None:
-    count = len(finding["cases"])
-    heading = f"\n{target_name(header)}: {finding['title']} ({count} check{'s' * (count != 1)})"
-    console.print(heading, style="bold red")
+    checks = counted(len(finding["cases"]), "check")
+    console.print(f"\n{target_name(header)}: {finding['title']} ({checks})", style="bold red")
     lines = details(finding["smallest"], header)
     if needs := finding.get("needs"):
         lines = {"needs": ", ".join(needs)} | lines
@@ -102,8 +135,8 @@ def show_details(lines: dict[str, str]) -> None:
 def show_problems(runs: Sequence[Run]) -> None:
     for run in runs:
         name = target_name(run.header)
-        for entry in run.end.get("stale", ()):
-            console.print(f"{name}: the known deviation {entry} is stale", style="yellow")
+        for note in staleness(run):
+            console.print(f"{name}: {note}", style="yellow")
         if errors := [row for row in run.rows if row["status"] == ADAPTER_ERROR]:
             problem = blame(errors[0], run.header)
             console.print(f"{name}: {problem}", style="red")
@@ -111,12 +144,29 @@ def show_problems(runs: Sequence[Run]) -> None:
         if stopped := run.end.get("stopped"):
             state = "is incomplete" if run.rows else "could not run"
             console.print(f"{name} {state}: {stopped}", style="red")
-    if all(row["status"] == "unsupported" for run in runs for row in run.rows):
+    if nothing_checked(runs):
         console.print("No check was executed.", style="red")
 
 
-def write_report(folder: Path) -> None:
+def write_report(runs: Sequence[Run], folder: Path) -> None:
     """The report covers every run in the folder, earlier ones included."""
-    from opconform.reports import write_reports
+    from opconform.reports import write_merged
+    from opconform.reports.merge import merge_runs
 
-    console.print(f"Report: {write_reports([folder], folder).resolve()}")
+    merged = merge_runs([folder])
+    console.print(f"Report: {write_merged(merged, folder)[0].resolve()}")
+    total = sum(column.counts["unexpected"] for column in merged.columns)
+    if (earlier := total - sum(unexpected(row) for run in runs for row in run.rows)) > 0:
+        console.print(
+            f"It also shows {counted(earlier, 'unexpected result')} from earlier runs in that "
+            "folder. Another --out gives a report of one run alone.",
+            style="yellow",
+        )
+
+
+def conclude(runs: Sequence[Run], folder: Path, notes: Iterable[str] = ()) -> NoReturn:
+    show_runs(runs)
+    for note in notes:
+        console.print(note)
+    write_report(runs, folder)
+    raise Exit(exit_status(runs))

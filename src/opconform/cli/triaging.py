@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from opconform.cli import options, terminal
 from opconform.deviations import USER_FILE
 from opconform.engine.backend import Backend
-from opconform.engine.session import exit_status
-from opconform.results import Run, read_runs
+from opconform.errors import UsageError
+from opconform.results import Run
 from opconform.syntax import parse_case
 from opconform.triage import hunting
 
@@ -20,7 +20,7 @@ def repro(
     device: str = "cpu",
 ) -> None:
     """Print a standalone script for one case. It exits non-zero when the fault occurs."""
-    case = parse_case(line)
+    case = parse_case(" ".join(line))
     with Backend(backend, deviations=None) as source:
         print(source.script(device.lower(), case.line), end="")
 
@@ -42,25 +42,21 @@ def hunt(
     )
     with terminal.progress() as watch:
         runs = hunting.hunt(plan, seconds, seed, watch)
-    terminal.show_runs(runs)
+    notes = []
     for run in runs:
         if run.findings:
             path = out / f"hunt-{run.header['id']}.cases"
             path.write_text(_case_file(run), encoding="utf-8")
-            terminal.console.print(f"Cases: {path.resolve()}")
-    terminal.write_report(out)
-    raise Exit(exit_status(runs))
+            notes.append(f"Cases: {path.resolve()}")
+    terminal.conclude(runs, out, notes)
 
 
 def _case_file(run: Run) -> str:
     lines = []
     for finding in run.findings:
         title = " ".join(finding["title"].split())
-        lines += [
-            f"# {'Known' if finding['known'] else 'New'}: {title}",
-            finding["smallest"]["case"],
-            "",
-        ]
+        kind = "Known" if finding["known"] else "New"
+        lines += [f"# {kind}: {title}", finding["smallest"]["case"], ""]
     return "\n".join(lines)
 
 
@@ -69,15 +65,14 @@ def accept(
     to: Annotated[Path, Option(metavar="FILE", help="The file to add the drafts to.")] = USER_FILE,
 ) -> None:
     """Draft a known deviation for each unexpected finding. Each then needs a reason from you."""
+    from opconform.reports.causes import current_runs
+    from opconform.reports.merge import merge_runs
     from opconform.triage.drafting import append_drafts
 
-    latest = {
-        (run.header["backend"], run.header["device"], run.header.get("profile")): run
-        for run in sorted(
-            read_runs(results or [options.RESULTS]), key=lambda run: run.header.get("started", "")
-        )
-    }
-    if count := append_drafts(latest.values(), to):
+    merged = merge_runs(results or [options.RESULTS])
+    if not (runs := current_runs(merged.columns)):
+        raise UsageError("\n".join(["these results hold no checks", *merged.problems]))
+    if count := append_drafts(runs, to):
         terminal.console.print(f"Drafted {count} in {to}. Review each, and write its reason.")
     else:
         terminal.console.print("There is nothing new to accept.")

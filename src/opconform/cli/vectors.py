@@ -5,11 +5,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from opconform.cli import options, terminal
-from opconform.deviations import USER_FILE, read_deviations
-from opconform.engine.session import exit_status
+from opconform.deviations import read_deviations, user_files
 from opconform.errors import UsageError
 from opconform.results import Header
 from opconform.selection import select
@@ -35,18 +34,8 @@ def export(
     installed = bool(find_spec("onnx"))
     if onnx and not installed:
         raise UsageError("--onnx needs ONNX: try pip install onnx")
-    name, lines = select(
-        profile or (None if cases else "smoke"), cases or ()
-    )  # standard takes gigabytes
-    from rich.progress import track
-
-    shown = track(
-        lines,
-        "Exporting",
-        console=terminal.console,
-        transient=True,
-        disable=not terminal.console.is_terminal,
-    )
+    name, lines = select(profile, cases or (), default="smoke")  # standard takes gigabytes.
+    shown = terminal.tracked(lines, "Exporting")
     entries = exporting.export(shown, out, name, installed and onnx is not False)["cases"]
     models = sum("onnx" in entry for entry in entries)
     terminal.console.print(f"Cases: {len(entries):,}, in {out / MANIFEST}")
@@ -77,10 +66,8 @@ def verify(
     from opconform.vectors import verifying
 
     header = Header(backend=name, device=device.lower(), version=version, settings={})
-    files = [] if no_known else [*(deviations or ()), *filter(Path.is_file, [USER_FILE])]
+    files = [] if no_known else user_files(deviations or ())
     known = [d for d in read_deviations(files) if d.applies_to(header)]
     with terminal.progress() as watch:
         run = verifying.verify(vectors, outputs or vectors / OUTPUTS, header, known, out, watch)
-    terminal.show_runs([run])
-    terminal.write_report(out)
-    raise Exit(exit_status([run]))
+    terminal.conclude([run], out)

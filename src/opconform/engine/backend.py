@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import opconform
 from opconform import machine
-from opconform.deviations import USER_FILE, Deviation
+from opconform.deviations import Deviation, user_files
 from opconform.engine import registry
 from opconform.engine.pool import Policy
 from opconform.engine.worker import START_LIMIT
@@ -52,8 +52,6 @@ class Backend:
     def __init__(self, spec: str, deviations: Sequence[Path] | None = ()) -> None:
         """`deviations` are files to read besides the adapter's own. None switches them all off."""
         self.spec, self.name = spec, registry.name_of(spec)
-        if deviations is not None:
-            deviations = [*deviations, *([USER_FILE] if USER_FILE.is_file() else [])]
         self._pipe, far_end = Pipe()
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115  Closed in `close`.
         self._host = subprocess.Popen(
@@ -66,7 +64,7 @@ class Backend:
             start_new_session=True,  # Ctrl-C is for the main process, which then closes this one.
         )
         far_end.close()
-        self._pipe.send((spec, self.name, deviations))
+        self._pipe.send((spec, self.name, None if deviations is None else user_files(deviations)))
 
     def __enter__(self) -> Self:
         return self
@@ -76,9 +74,9 @@ class Backend:
 
     def close(self) -> None:
         self._pipe.close()
-        if sys.platform != "linux":  # Workers do not die with their host here, so let it stop them.
-            with suppress(subprocess.TimeoutExpired):
-                self._host.wait(2)
+        self._host.terminate()  # It stops its workers first.
+        with suppress(subprocess.TimeoutExpired):
+            self._host.wait(2)
         if self._host.poll() is None:
             machine.kill_group(self._host.pid)
             self._host.wait()

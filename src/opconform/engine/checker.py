@@ -16,12 +16,13 @@ from opconform.judge.comparison import identical
 from opconform.judge.outcome import Outcome, Raised, Returned
 from opconform.judge.verdict import judge, new_row
 from opconform.reference.call import Array, Arrays
-from opconform.results import ADAPTER_ERROR, Row
+from opconform.results import ADAPTER_ERROR, Header, Row
 
 _SLIPS = (NameError, AttributeError, LookupError, ZeroDivisionError, ImportError)
 _BAD_CALL = re.compile(
     r"unexpected keyword argument|positional arguments?\b|multiple values for arg"
 )
+_LIST_HINT = "; this case passes a list for a tensor: hand it on, or declare the case unsupported"
 
 
 class AdapterError(Exception):
@@ -29,8 +30,14 @@ class AdapterError(Exception):
 
 
 class Checker:
-    def __init__(self, adapter: Adapter, heartbeat: Callable[[], None] = lambda: None) -> None:
-        self.adapter, self.heartbeat = adapter, heartbeat
+    def __init__(
+        self,
+        adapter: Adapter,
+        heartbeat: Callable[[], None] = lambda: None,
+        witness: Callable[[Exception], None] = lambda _: None,
+    ) -> None:
+        """`witness` is shown each exception that the adapter or its backend raises."""
+        self.adapter, self.heartbeat, self.witness = adapter, heartbeat, witness
         self.raised = False
         self._compiled: dict[str, Function] = {}
 
@@ -48,7 +55,9 @@ class Checker:
         except AdapterError as error:
             return new_row(case, ADAPTER_ERROR, str(error))
         except Exception as error:  # Outside the operator's call, nothing should raise.
-            return new_row(case, ADAPTER_ERROR, describe_error(error))
+            self.witness(error)
+            hint = _LIST_HINT if "list" in (case.x_type, case.w_type) else ""
+            return new_row(case, ADAPTER_ERROR, describe_error(error) + hint)
 
     def call(self, case: Case, inputs: Arrays) -> Outcome:
         adapter = self.adapter
@@ -65,6 +74,7 @@ class Checker:
             self.raised = True
             if isinstance(error, AdapterError) or _is_slip(adapter, error):
                 raise
+            self.witness(error)
             message = " ".join(str(error).split())[:600]
             return Raised(tuple(cls.__name__ for cls in type(error).__mro__), message)
         if not case.computable:
@@ -83,8 +93,10 @@ class Checker:
     def sound(self) -> bool:
         """Whether the next case can be trusted. A CUDA error, for one, outlasts its cause."""
         raised, self.raised = self.raised, False
-        if not raised or not self.adapter.survives_errors or self.adapter.device == "cpu":
-            return not raised or self.adapter.survives_errors
+        if not raised or (self.adapter.survives_errors and self.adapter.device == "cpu"):
+            return True
+        if not self.adapter.survives_errors:
+            return False
         try:
             self.adapter.array(self.adapter.tensor(np.ones(1, "float32"), "float32"))
         except Exception:
@@ -122,7 +134,21 @@ def unsupported(adapter: Adapter, case: Case) -> str | None:
     by_hand = type(adapter).differentiate is Adapter.differentiate
     if case.grad and by_hand and not hasattr(adapter, f"{case.op}_backward"):
         return f"the backend has no gradient for {case.op}"
-    return adapter.unsupported(case)
+    reason = adapter.unsupported(case)
+    if reason and not isinstance(reason, str):  # The method's name invites True.
+        return "the adapter declares it unsupported"
+    return reason
+
+
+def introduce(adapter: Adapter, name: str) -> Header:
+    """The part of a run's header that comes from the backend."""
+    return Header(
+        backend=name,
+        device=adapter.device,
+        version=str(adapter.version()),
+        device_name=str(adapter.device_name()),
+        settings={str(key): str(value) for key, value in adapter.settings().items()},
+    )
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,10 +1,13 @@
 """The process that imports one framework, forks its workers and answers a `Backend`'s requests."""
 
 import gc
+import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from multiprocessing import active_children
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -94,13 +97,18 @@ def serve(pipe: Connection) -> None:
     except (BackendError, UsageError) as error:
         pipe.recv()  # The first request takes the blame.
         return pipe.send(error)
-    try:
-        while True:
-            if request := pipe.recv():
-                _answer(pipe, getattr(host, request[0])(*request[1:]))
-    finally:
-        for pool in host.pools.values():
-            pool.close()
+    # From here on there are workers, and whatever they start would outlive a plain kill.
+    signal.signal(signal.SIGTERM, _quit)
+    machine.die_with_parent(signal.SIGTERM)
+    while True:
+        if request := pipe.recv():
+            _answer(pipe, getattr(host, request[0])(*request[1:]))
+
+
+def _quit(*_: object) -> None:
+    """Killed, not asked, and this process too: some frameworks hang on exit."""
+    for pid in (*(worker.pid for worker in active_children() if worker.pid), os.getpid()):
+        machine.kill_group(pid)
 
 
 def _answer(pipe: Connection, replies: Iterator[Any]) -> None:
@@ -117,3 +125,4 @@ if __name__ == "__main__":
     machine.die_with_parent()
     with suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])))
+    _quit()

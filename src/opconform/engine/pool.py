@@ -5,10 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
-from opconform import machine
 from opconform.case import call_of
 from opconform.deviations import mark_known
+from opconform.engine import budget
 from opconform.engine.worker import START_LIMIT, Setup, Task, Worker
 from opconform.errors import BackendError
 from opconform.judge.verdict import new_row
@@ -16,8 +17,6 @@ from opconform.results import Row, unexpected
 from opconform.syntax import parse_case
 
 BATCH = 48
-#: A worker that has grown by this much is replaced: frameworks cache a kernel for every shape.
-GROWTH_LIMIT = 1 << 30
 #: A large case gets a second more for this many multiplications.
 WORK_PER_SECOND = 2e7
 #: There is no need to wait long where a hang is a known deviation.
@@ -42,6 +41,7 @@ class Pool:
         self.header, self.deviations = self.workers[0].greeting()
         self.waiting: deque[Task] = deque()
         self.lonely: deque[Task] = deque()  # these need a fresh worker each
+        self.heavy: deque[Task] = deque()  # so do these, and there is memory for one at a time
 
     def run(
         self, lines: list[str], policy: Policy, cancelled: Callable[[], bool]
@@ -55,36 +55,37 @@ class Pool:
                 busy = [worker for worker in self.workers if worker.tasks]
                 select.select([end for w in busy for end in (w.pipe, w.stderr)], [], [], 0.1)
                 yield [row for worker in busy for row in self._collect(worker, policy)]
-            unfinished = [*self.lonely, *(task for worker in self.workers for task in worker.tasks)]
+            unfinished = chain(self.lonely, self.heavy, *(worker.tasks for worker in self.workers))
             yield [task.first for task in unfinished if task.first]  # Failures that got no retry.
         finally:
             for worker in [worker for worker in self.workers if worker.tasks]:
                 self._dismiss(worker)
-            self.waiting.clear()
-            self.lonely.clear()
-
-    def close(self) -> None:
-        for worker in self.workers:
-            worker.stop()
+            for queue in (self.waiting, self.lonely, self.heavy):
+                queue.clear()
 
     def _feed(self, policy: Policy) -> bool:
         """Hand out work, and say whether any is outstanding."""
+        share = budget.share(policy.jobs)
+        if self.heavy and not any(worker.tasks and worker.room is None for worker in self.workers):
+            self._hire(single_use=True).give([self.heavy.popleft()], room=None)
         while self.lonely and sum(worker.single_use for worker in self.workers) < policy.jobs:
-            self.workers.append(Worker(self.setup, self.device, single_use=True))
-            self.workers[-1].give([self.lonely.popleft()])
+            self._hire(single_use=True).give([self.lonely.popleft()], share)
         regulars = [worker for worker in self.workers if not worker.single_use]
         for worker in regulars:
-            # Memory is looked at only between batches. A bloated worker runs dry and then goes.
+            # Frameworks cache a kernel for every shape. A bloated worker runs dry and then goes.
             if not self.waiting or len(worker.tasks) > min(len(self.waiting) // 8, BATCH // 2):
                 continue
-            if not worker.ready or worker.growth() < GROWTH_LIMIT:
-                worker.give(self._batch(policy))
+            if not worker.ready or worker.growth() < share:
+                worker.give(self._batch(policy), share)
             elif not worker.tasks:
                 self._dismiss(worker)
         while self.waiting and sum(not w.single_use for w in self.workers) < policy.jobs:
-            self.workers.append(Worker(self.setup, self.device))
-            self.workers[-1].give(self._batch(policy))
+            self._hire().give(self._batch(policy), share)
         return any(worker.tasks for worker in self.workers)
+
+    def _hire(self, single_use: bool = False) -> Worker:
+        self.workers.append(Worker(self.setup, self.device, single_use))
+        return self.workers[-1]
 
     def _batch(self, policy: Policy) -> list[Task]:
         """Smaller towards the end, and not splitting cases that share a compiled kernel."""
@@ -103,7 +104,10 @@ class Pool:
                     worker.greeted()
                     continue
                 row, carry_on = message
-                yield from self._settle(worker.tasks.popleft(), row, policy)
+                if row:
+                    yield from self._settle(worker.tasks.popleft(), row, policy)
+                else:
+                    self.heavy.append(worker.tasks.popleft())
                 if worker.single_use or not carry_on:
                     return self._dismiss(worker)
         except EOFError:
@@ -117,11 +121,9 @@ class Pool:
         return None
 
     def _hoards(self, worker: Worker) -> bool:
-        """Whether the workers have taken half of the memory between them, and this one the most."""
+        """Whether the workers have taken too much memory between them, and this one the most."""
         growths = {other: other.growth() for other in self.workers}
-        return sum(growths.values()) > machine.MEMORY // 2 and growths[worker] == max(
-            growths.values()
-        )
+        return budget.overdrawn(sum(growths.values())) and growths[worker] == max(growths.values())
 
     def _limit(self, worker: Worker, policy: Policy) -> float:
         if not worker.ready:

@@ -2,16 +2,20 @@
 
 import inspect
 import pkgutil
+import shlex
 import sys
 from importlib import import_module
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, entry_points, requires
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
+from packaging.requirements import Requirement
+
 from opconform import adapters
 from opconform.adapter import Adapter
-from opconform.errors import BackendError, unknown
+from opconform.case import DTYPES
+from opconform.errors import BackendError, UsageError, unknown
 
 ENTRY_POINTS = "opconform.backends"
 
@@ -41,15 +45,23 @@ def defaults() -> list[str]:
 
 
 def install_command(name: str) -> str:
-    return f'pip install ".[{framework(name)}]" (in the opconform checkout)'
+    """The packages of the backend's extra, by name: they serve however opconform was installed."""
+    needs = map(Requirement, requires("opconform") or ())
+    extra = {"extra": framework(name)}
+    packages = [
+        need.name + "".join(f"[{option}]" for option in need.extras)
+        for need in needs
+        if need.marker and need.marker.evaluate(extra)
+    ]
+    return shlex.join(["pip", "install", *(packages or [framework(name)])])
 
 
 def name_of(spec: str) -> str:
-    """The backend's name in results. Raises if `spec` is plainly not one that can run."""
+    """The backend's name in results. Raises if `spec` is a slip, or is not installed."""
     place, _, attribute = spec.partition(":")
     if place.endswith(".py"):
         if not Path(place).is_file():
-            raise BackendError(f"there is no adapter file {place}")
+            raise UsageError(f"there is no adapter file {place}")
         return attribute or Path(place).stem
     if spec in builtin():
         if not installed(spec):
@@ -70,7 +82,17 @@ def load(spec: str) -> type[Adapter]:
         found = plugged_in()[spec].load()
     if not (inspect.isclass(found) and issubclass(found, Adapter)):
         raise BackendError(f"{spec} is not a subclass of opconform.Adapter")
+    names = [found.dtypes] if isinstance(found.dtypes, str) else found.dtypes
+    if wrong := [dtype for dtype in names if not isinstance(dtype, str) or dtype not in DTYPES]:
+        raise BackendError(f"{spec} has {wrong[0]!r} in dtypes; the names are {', '.join(DTYPES)}")
     return found
+
+
+def start(kind: type[Adapter], device: str) -> Adapter:
+    """An adapter's own __init__ need not take the device, nor pass it on."""
+    adapter = kind(device) if inspect.signature(kind).parameters else kind()  # type: ignore[call-arg]
+    adapter.device = device
+    return adapter
 
 
 def deviation_files(adapter: type[Adapter]) -> list[Path]:

@@ -6,15 +6,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from opconform import machine
-from opconform.deviations import Deviation, stale
+from opconform.deviations import Deviation, stale, stale_examples
 from opconform.engine import registry
 from opconform.engine.backend import Backend
 from opconform.engine.pool import Policy
 from opconform.errors import BackendError, UsageError
 from opconform.findings import group
-from opconform.results import ADAPTER_ERROR, End, Finding, Header, Row, Run, Writer, unexpected
+from opconform.results import (
+    ADAPTER_ERROR,
+    End,
+    Finding,
+    Header,
+    Row,
+    Run,
+    nothing_checked,
+    unexpected,
+)
+from opconform.store import Writer
 
 #: A backend whose first checks all end like this is hopeless, if many more are to come.
 HOPELESS = {"crash": 20, "timeout": 4, ADAPTER_ERROR: 20}
@@ -102,14 +113,21 @@ class Recorder:
             self.run.header["shard"] = plan.shard
         if plan.unchecked:
             self.run.header["unchecked"] = dict(plan.unchecked)
-        self._plan, self._started = plan, time.monotonic()
+        self.plan, self._started = plan, time.monotonic()
         self._writer = Writer(plan.out, self.run.header) if plan.out else None
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, KeyboardInterrupt | UsageError):
+            self.finish(stopped=str(error) or "it was interrupted")
+
     def add(self, rows: list[Row]) -> None:
-        if self._plan.revise:
-            rows[:] = map(self._plan.revise, rows)
-        for row in rows if self._plan.labels else ():
-            row["label"] = self._plan.labels[row["case"]]
+        if self.plan.revise:
+            rows[:] = map(self.plan.revise, rows)
+        for row in rows if self.plan.labels else ():
+            row["label"] = self.plan.labels[row["case"]]
         self.run.rows += rows
         if self._writer:
             self._writer.write(rows)
@@ -127,6 +145,8 @@ class Recorder:
             run.end["stopped"] = stopped
         if unmatched := stale(deviations, run.rows):
             run.end["stale"] = unmatched
+        if outdated := stale_examples(deviations, run.rows):
+            run.end["stale_examples"] = outdated
         if self._writer:
             self._writer.finish(run.findings, run.end)
         return run
@@ -144,16 +164,17 @@ def run_cases(
     runs = []
     with ExitStack() as stack:
         for target in open_targets(plan, stack):
-            runs.append(_run_target(target, lines, plan, watch, triage))
+            with Recorder(target.header, plan, len(lines)) as recorder:
+                runs.append(_run_target(target, recorder, lines, watch, triage))
             if plan.stop_at_first and any(map(unexpected, runs[-1].rows)):
                 break
     return runs
 
 
 def _run_target(
-    target: Target, lines: list[str], plan: Plan, watch: Watcher, triage: Triage | None
+    target: Target, recorder: Recorder, lines: list[str], watch: Watcher, triage: Triage | None
 ) -> Run:
-    recorder = Recorder(target.header, plan, len(lines))
+    plan = recorder.plan
     if not target.backend:
         return recorder.finish(stopped=target.problem)
     stopped, findings, seen = "", None, Counter[str]()
@@ -172,10 +193,7 @@ def _run_target(
         if triage and not stopped:
             findings = triage(target, recorder.run.rows)
     except BackendError as error:
-        stopped = str(error)
-    except KeyboardInterrupt:
-        recorder.finish(stopped="it was interrupted")
-        raise
+        return recorder.finish(stopped=str(error))
     return recorder.finish(target.deviations, stopped, findings)
 
 
@@ -196,6 +214,6 @@ def exit_status(runs: Sequence[Run], strict: bool = False) -> int:
         cut_short = "stopped" in run.end and not any(map(unexpected, run.rows))
         if cut_short or ADAPTER_ERROR in statuses:
             return 2
-    if all(row["status"] == "unsupported" for run in runs for row in run.rows):
+    if nothing_checked(runs):
         return 2
     return int(any(strict or not finding["known"] for run in runs for finding in run.findings))

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import select
+import signal
 import sys
 import time
 import warnings
@@ -14,10 +15,11 @@ from typing import Any, NamedTuple
 from opconform import machine
 from opconform.case import call_of
 from opconform.deviations import Deviation, mark_known
-from opconform.engine import registry
-from opconform.engine.checker import Checker, describe_error
-from opconform.errors import BackendError
-from opconform.results import Header, Row, failed
+from opconform.engine import budget, registry
+from opconform.engine.checker import Checker, describe_error, introduce
+from opconform.errors import BackendError, UsageError
+from opconform.judge.verdict import new_row
+from opconform.results import Row, failed
 from opconform.syntax import parse_case
 
 #: Seconds that a framework may take to start on a device.
@@ -38,8 +40,9 @@ class Task(NamedTuple):
 
 
 def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection) -> None:
-    """Say what is running, then answer each line with its row and whether to carry on."""
+    """Say what is running, and then answer each batch of lines."""
     os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host's handler is not for its forks.
     machine.die_with_parent()
     os.dup2(stderr.fileno(), 2)
     warnings.simplefilter("ignore")  # They would pass for the last words of a later crash.
@@ -47,23 +50,31 @@ def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connectio
         kind = registry.load(setup.spec)
         if device is None:  # Even asking for devices starts CUDA, which rules out forking.
             return pipe.send(kind.devices())
-        adapter = kind(device)
-        header = Header(backend=setup.name, device=device, version=str(adapter.version()))
-        header["device_name"] = adapter.device_name()
-        header["settings"] = {key: str(value) for key, value in adapter.settings().items()}
+        adapter = registry.start(kind, device)
+        header = introduce(adapter, setup.name)
     except Exception as error:
         return pipe.send(BackendError(f"the adapter {setup.spec} failed: {describe_error(error)}"))
     deviations = [entry for entry in setup.deviations if entry.applies_to(header)]
-    corrupting = [entry for entry in deviations if entry.corrupts_memory]
     pipe.send((header, deviations))
+    try:
+        _answer(Checker(adapter, heartbeat=lambda: pipe.send(None)), deviations, pipe)
+    except UsageError as error:  # A deviation's condition is at fault, which is no crash.
+        pipe.send(BackendError(str(error)))
 
-    checker = Checker(adapter, heartbeat=lambda: pipe.send(None))
+
+def _answer(checker: Checker, deviations: list[Deviation], pipe: Connection) -> None:
+    """For each line, send its row (None if there is no room for it), and whether to carry on."""
+    corrupting = [entry for entry in deviations if entry.corrupts_memory]
     tainted = False
     while True:
-        lines = pipe.recv()
+        lines, room = pipe.recv()
         for line, following in zip(lines, [*lines[1:], ""], strict=True):
             case = parse_case(line)
-            row = checker.check(case)
+            if room is not None and budget.footprint(case) > room:
+                pipe.send((None, True))
+                continue
+            reason = room is None and budget.too_large(case)
+            row = new_row(case, "unsupported", reason) if reason else checker.check(case)
             if failed(row):
                 mark_known(case, row, deviations)
             tainted |= row["status"] != "unsupported" and any(d.covers(case) for d in corrupting)
@@ -71,7 +82,7 @@ def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connectio
             carry_on = checker.sound() and not (tainted and call_of(following) != call_of(line))
             pipe.send((row, carry_on))
             if not carry_on:
-                return None
+                return
 
 
 class Worker:
@@ -90,17 +101,20 @@ class Worker:
         os.set_blocking(self.stderr.fileno(), False)
         self.single_use = single_use
         self.tasks: deque[Task] = deque()
+        self.room: int | None = 0
         self.ready = False
         self.heard = time.monotonic()
         self._baseline = 0  # its memory once it had started
         self._last_words = b""
 
-    def give(self, tasks: list[Task]) -> None:
+    def give(self, tasks: list[Task], room: int | None) -> None:
+        """A case that needs more than `room` bytes is handed back. None: it has the machine's."""
+        self.room = room
         if not self.tasks:
             self.heard = time.monotonic()
         self.tasks.extend(tasks)
         try:
-            self.pipe.send([task.line for task in tasks])
+            self.pipe.send(([task.line for task in tasks], room))
         except OSError:
             return  # It has died, which the next `receive` reports.
 

@@ -78,7 +78,8 @@ def judge_values(
             message = f"{name} is {shape_text(actual)}, expected {shape_text(shape)}"
             row = _failure(case, "wrong_shape", message, [name])
             if mistake := Diagnosis(case, expected, returned.arrays, rerun).mistake(name):
-                row["diagnosis"], row["explanation"] = mistake.id, mistake.text
+                row["explanation"] = mistake.text
+                _diagnose(case, row, mistake.id)
             return row
     for name, (_, dtype) in expected.outputs.items():
         if returned.dtypes[name] != dtype:
@@ -115,12 +116,19 @@ def _wrong_value(case: Case, comparison: Comparison, rerun: Rerun | None) -> Row
     if len(explanations) > 1:
         row["diagnoses"] = {name: id for name, (id, _) in explanations.items()}
     if diagnosis:
-        row["diagnosis"] = diagnosis
-    if diagnosis == "precision":
-        row["clause"] = clauses.PRECISION.id
-    elif diagnosis == "special_values":
-        row["clause"] = clauses.SPECIAL.id
+        _diagnose(case, row, diagnosis)
     return row
+
+
+def _diagnose(case: Case, row: Row, diagnosis: str) -> None:
+    """Knowing the mistake, cite the clause that it breaks rather than the defining one."""
+    row["diagnosis"] = diagnosis
+    numeric = {"precision": clauses.PRECISION, "special_values": clauses.SPECIAL}
+    suspects = [c for c in case.operator.broken_by.get(diagnosis, ()) if c in case.clauses]
+    if diagnosis in numeric:
+        row["clause"] = numeric[diagnosis].id
+    elif suspects and "y" in row["output"].split():
+        row["clause"] = suspects[0].id
 
 
 def _failure(case: Case, status: str, message: str, outputs: list[str]) -> Row:

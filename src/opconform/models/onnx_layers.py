@@ -47,7 +47,7 @@ def onnx_layers(
             if wanted:
                 raise UsageError(
                     f"the shapes of layer {name} depend on sizes that the model leaves open: "
-                    f"give {' '.join(wanted)}"
+                    f"give {' '.join(wanted)} (in Python, `dims` or `shapes`)"
                 )
             layers.append(Layer(name, note=f"the shape of {unsized[0]} cannot be inferred"))
         else:

@@ -7,7 +7,8 @@ import pytest
 from opconform.deviations import Deviation
 from opconform.engine.session import Plan, Recorder, exit_status
 from opconform.errors import UsageError
-from opconform.results import Run
+from opconform.explain import staleness
+from opconform.results import Run, nothing_checked
 
 
 class Recording:
@@ -34,7 +35,7 @@ class Recording:
         runs = [self._finish(*entry) for entry in self.recorders.values()]
         if runs and exit_status(runs) == 2:
             session.exitstatus = 2
-            if all(row["status"] == "unsupported" for run in runs for row in run.rows):
+            if nothing_checked(runs):
                 self.notes.append("no check was executed")
         if runs and self.out:
             from opconform.reports import write_reports
@@ -48,5 +49,5 @@ class Recording:
     def _finish(self, recorder: Recorder, deviations: list[Deviation]) -> Run:
         complete = len(recorder.run.rows) >= recorder.run.header["planned"]
         run = recorder.finish(deviations, "" if complete else "pytest stopped early")
-        self.notes += (f"the known deviation {id} is stale" for id in run.end.get("stale", ()))
+        self.notes += staleness(run)
         return run

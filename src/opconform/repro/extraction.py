@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib.util import resolve_name
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -51,7 +52,9 @@ class Extraction:
         lines = []
         if self._mentions("self"):
             lines.append(f"self = SimpleNamespace(**{self.state!r})")
-            lines.append(f"{self.method('__init__')}({self.state['device']!r})")
+            takes_device = bool(inspect.signature(self.adapter).parameters)
+            device = repr(self.state["device"]) * takes_device
+            lines.append(f"{self.method('__init__')}({device})")
         if self._mentions("case"):
             names = [name for name in (*FACTS, "padding", "output_shape") if name != "violation"]
             facts = {
@@ -161,11 +164,20 @@ class _Linker(ast.NodeTransformer):
 
 @cache
 def _tree(module: ModuleType) -> ast.Module:
-    """The module's source, less its docstrings and annotations."""
-    return _Bare().visit(ast.parse(inspect.getsource(module)))  # type: ignore[no-any-return]
+    """The module's source, less its docstrings and annotations, and with absolute imports."""
+    return _Bare(module.__package__).visit(ast.parse(inspect.getsource(module)))  # type: ignore[no-any-return]
 
 
 class _Bare(ast.NodeTransformer):
+    def __init__(self, package: str | None) -> None:
+        self.package = package
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
+        if node.level:
+            node.module = resolve_name("." * node.level + (node.module or ""), self.package)
+            node.level = 0
+        return node
+
     def visit_arg(self, node: ast.arg) -> ast.arg:
         node.annotation = None
         return node

@@ -10,20 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 _PURE = (
-    *(
-        "abs",
-        "all",
-        "any",
-        "bool",
-        "dict",
-        "enumerate",
-        "float",
-        "int",
-        "isinstance",
-        "len",
-        "list",
-    ),
-    *("max", "min", "range", "reversed", "set", "sorted", "str", "sum", "tuple", "zip"),
+    *("abs", "all", "any", "bool", "dict", "enumerate", "float", "int", "isinstance", "len"),
+    *("list", "max", "min", "range", "reversed", "set", "sorted", "str", "sum", "tuple", "zip"),
 )
 _READ_ONLY_METHODS = {"count", "get", "index", "items", "keys", "lower", "upper", "values"}
 _UNKNOWN = object()

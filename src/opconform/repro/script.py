@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opconform import machine
 from opconform.adapter import Adapter
 from opconform.case import Case
 from opconform.inputs import carrier, expect, lay_out, layout_of, make_inputs, tensors_of
@@ -51,7 +52,8 @@ def write_script(adapter: type[Adapter], backend: str, device: str, case: Case) 
     statements, functions = code.source()
     if "import numpy as np" not in statements:
         imports.append("import numpy as np")
-    head = f'"""{case}\n\nExits non-zero if the backend gets this wrong.\n"""\n\n'
+    head = f'"""{case}\n\nExits non-zero if the backend gets this wrong.\n'
+    head += f'Written on {machine.processor()}.\n"""\n\n'
     head += "\n".join([*imports, statements])
     return "\n\n\n".join([head, functions, *helpers, body]) + "\n"
 

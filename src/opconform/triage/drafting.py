@@ -10,7 +10,8 @@ import tomli_w
 from opconform.case import Case
 from opconform.conditions import condition
 from opconform.errors import UsageError
-from opconform.findings import group
+from opconform.explain import counted
+from opconform.findings import simplicity
 from opconform.results import Finding, Row, Run
 from opconform.syntax import parse_case
 from opconform.triage import traits
@@ -37,10 +38,11 @@ def append_drafts(runs: Iterable[Run], path: Path) -> int:
 
 def _drafts(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
     rows = {row["case"]: row for row in run.rows}
-    for finding in run.findings or group(run.rows, run.header):
+    for finding in run.findings:
         if not finding["known"]:
             members = [rows[line] for line in finding["cases"]]
-            yield f"{finding['title']} ({len(members)} checks)", _entry(run, finding, members)
+            size = f"{counted(len(members), 'check')}, the smallest `{finding['smallest']['case']}`"
+            yield f"{finding['title']} ({size})", _entry(run, finding, members)
 
 
 def _entry(run: Run, finding: Finding, rows: list[Row]) -> dict[str, Any]:
@@ -53,7 +55,8 @@ def _entry(run: Run, finding: Finding, rows: list[Row]) -> dict[str, Any]:
         "reason": "",
         "when": _condition(finding, cases),
         "status": sorted({row["status"] for row in rows}),
-        "example": min((case.line for case in cases), key=len),
+        # Not the shrunk case, which no profile has: an entry goes stale only if its example runs.
+        "example": min((case.line for case in cases), key=simplicity),
         "backends": [backend],
         "devices": [device],
     }

@@ -31,17 +31,18 @@ HANG_SECONDS = 10.0
 
 def hunt(plan: Plan, seconds: float, seed: int, watch: Watcher) -> list[Run]:
     """The time is shared between the targets, and includes starting them."""
-    end = time.monotonic() + seconds
+    end, runs = time.monotonic() + seconds, []
     with ExitStack() as stack:
         targets = list(open_targets(plan, stack))
-        return [
-            _hunt(target, plan, (end - time.monotonic()) / (len(targets) - done), seed, watch)
-            for done, target in enumerate(targets)
-        ]
+        for done, target in enumerate(targets):
+            share = (end - time.monotonic()) / (len(targets) - done)
+            with Recorder(target.header, plan, planned=0) as recorder:
+                runs.append(_hunt(target, recorder, share, seed, watch))
+    return runs
 
 
-def _hunt(target: Target, plan: Plan, seconds: float, seed: int, watch: Watcher) -> Run:
-    recorder = Recorder(target.header, plan, planned=0)
+def _hunt(target: Target, recorder: Recorder, seconds: float, seed: int, watch: Watcher) -> Run:
+    plan = recorder.plan
     if not target.backend:
         return recorder.finish(stopped=target.problem)
     end, rows = time.monotonic() + seconds, recorder.run.rows

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from opconform.case import LAYOUT_KEYS, Case
 from opconform.errors import UsageError
-from opconform.suites.design.family import Change
+from opconform.suites.design.family import Change, Scale
 from opconform.suites.operators import FAMILIES
 from opconform.syntax import parse_case
 
 
-def complexity(case: Case) -> tuple[int, int, int]:
+def complexity(case: Case) -> tuple[int, int, int, bool]:
     """Shrinking lowers this at every step, so it ends."""
     oddities = (isinstance(case.pad, str), not case.symmetric, 0 in case.x)
     numbers = case.x + case.w + case.stride + case.dilation + case.output_pad
     total = sum(map(abs, numbers + case.before + case.after))
-    return len(case.fields) + len(case.x) + sum(oddities), total, prod(case.x) + prod(case.w)
+    extras = len(case.fields.keys() - {"seed"}) + len(case.x) + sum(oddities)
+    return extras, total, prod(case.x) + prod(case.w), case.seed != 0
 
 
 def simpler(case: Case) -> list[Case]:
@@ -26,7 +28,10 @@ def simpler(case: Case) -> list[Case]:
     changes.append(_dtype("float32"))
     changes += ({key: "contiguous"} for key in LAYOUT_KEYS)
     changes += family.plainer(case)
-    for scale in (lambda n: 1, lambda n: n // 2, lambda n: n - 1):
+    # A fault in the tail of a vectorised loop stays only while the remainder does.
+    steps = (partial(_shorter, step) for step in (16, 8, 4, 2, 1))
+    scales: list[Scale] = [lambda n: 1, lambda n: n // 2, *steps]
+    for scale in scales:
         changes += family.resized(case, scale)
     limit = complexity(case)
     return [other for other in _apply(case, changes) if complexity(other) < limit]
@@ -57,6 +62,10 @@ def _apply(case: Case, changes: Iterable[Change]) -> list[Case]:
         if other.violation is case.violation and other != case and not hollow:
             found[other.line] = other
     return list(found.values())
+
+
+def _shorter(step: int, n: int) -> int:
+    return n - step if n > step else n
 
 
 def _dtype(dtype: str) -> Change:

@@ -11,10 +11,12 @@ from opconform.findings import symptom
 from opconform.results import Row, failed
 from opconform.syntax import parse_case
 from opconform.triage import traits
-from opconform.triage.neighbours import larger, simpler
+from opconform.triage.neighbours import complexity, larger, simpler
 
 #: Shrinking a hang waits for it many times, so it waits less.
 HANG_SECONDS = 3.0
+#: A tiny case can pass by the luck of its data, so where luck matters it gets this many draws.
+SEEDS = 8
 
 
 class OutOfTime(Exception):
@@ -42,12 +44,21 @@ class Shrinker:
             return alike and diagnosis in (None, other.get("diagnosis"))
 
         try:
-            start = 0
-            while found := self._first(simpler(parse_case(row["case"])), start, same):
-                start, row = found
-            return row, self._needs(parse_case(row["case"]), same)
+            seeds = 1
+            while True:
+                start = 0
+                while found := self._first(_steps(_case(row), seeds), start, same):
+                    start, row = found
+                if seeds > 1 or not self._lucky(row, same):
+                    return row, self._needs(_case(row), seeds, same)
+                seeds = SEEDS
         except OutOfTime:
             return row, None
+
+    def _lucky(self, row: Row, same: Callable[[Row], bool]) -> bool:
+        """Whether the failure comes and goes with the data."""
+        others = _reseeded([_case(row)], SEEDS if row["status"] == "wrong_value" else 1)
+        return bool(self._first(others[1:], 0, lambda other: not same(other)))
 
     def _first(
         self, cases: list[Case], start: int, same: Callable[[Row], bool]
@@ -61,7 +72,7 @@ class Shrinker:
                 return index, self.tried[cases[index].line]
         return None
 
-    def _needs(self, case: Case, same: Callable[[Row], bool]) -> list[str]:
+    def _needs(self, case: Case, seeds: int, same: Callable[[Row], bool]) -> list[str]:
         """A limit is needed if the fault goes whenever a neighbour escapes it.
 
         Where several limits always go together, the one that accounts for the most is named.
@@ -77,7 +88,7 @@ class Shrinker:
         self._try(list(escapes))
         cured = []
         for other, escaped in escapes.items():
-            if same(self.tried[other.line]):
+            if self._first(_reseeded([other], seeds), 0, same):
                 limits -= escaped
             elif self.tried[other.line]["status"] != "unsupported":
                 cured.append(escaped)
@@ -96,3 +107,18 @@ class Shrinker:
                 self.tried |= {row["case"]: row for row in rows}
         if not self.tried.keys() >= set(lines):
             raise OutOfTime
+
+
+def _case(row: Row) -> Case:
+    return parse_case(row["case"])
+
+
+def _steps(case: Case, seeds: int) -> list[Case]:
+    limit = complexity(case)  # Other data for the same call is no step.
+    return [other for other in _reseeded(simpler(case), seeds) if complexity(other) < limit]
+
+
+def _reseeded(cases: list[Case], seeds: int) -> list[Case]:
+    """The cases as they are, and then with other data."""
+    draws = range(seeds) if seeds > 1 else ()
+    return [*cases, *(replace(case, seed=n) for case in cases for n in draws if n != case.seed)]

@@ -1,5 +1,7 @@
 """The things about a case that a fault may depend on, each in words and as a condition."""
 
+import re
+
 from opconform.case import DATA, DTYPES, LAYOUTS, Case
 from opconform.conditions import condition
 from opconform.reference.call import NAMED_PADDING, PAD_MODES
@@ -49,20 +51,26 @@ LIMITS = {
     "a stride wider than the input": "stride[-1] > size[-1]",
     "no stride": "max(stride) == 1",
     "no dilation": "max(dilation) == 1",
-    "no groups": "op != 'prelu' and groups == 1",
+    "no groups": "groups == 1",
     "float32": "dtype == 'float32'",
     "1 spatial axis": "rank == 1",
     "at most 2 spatial axes": "rank == 2",
 }
 TRAITS = EXTRAS | LIMITS
+#: Facts that have a value in every case, but a meaning only where there is a window.
+_WINDOW_FACTS = re.compile(r"\b(groups|out_channels|out|kernel)\b")
 
 
 def held(case: Case, traits: dict[str, str]) -> list[str]:
-    return [name for name, test in traits.items() if condition(test)(case)]
+    return [
+        name
+        for name, test in traits.items()
+        if condition(test)(case) and (case.windowed or not _WINDOW_FACTS.search(test))
+    ]
 
 
 def as_condition(case: Case, needs: list[str]) -> str:
-    tests = [f"op == {case.op!r}", *(TRAITS[name] for name in needs)]
+    tests = [f"op == {case.op!r}", *(t for n in in_brief(needs) for t in TRAITS[n].split(" and "))]
     if case.violation:
         tests.append(f"violation == {case.violation.id!r}")
     return " and ".join(dict.fromkeys(tests))

@@ -47,18 +47,14 @@ def verify(
     if not outputs.is_dir():
         raise UsageError(f"there is no folder of outputs at {outputs}")
     plan = Plan(out=out, profile=str(manifest["profile"]))
-    recorder = Recorder(context(deviations) | header, plan, len(manifest["cases"]))
-    watch(recorder.run, [])
-    try:
+    with Recorder(context(deviations) | header, plan, len(manifest["cases"])) as recorder:
+        watch(recorder.run, [])
         for entry in manifest["cases"]:
             case = parse_case(entry["case"])
             with np.errstate(all="ignore"):
                 row = _verify_case(case, entry, _load(vectors, entry), outputs, header["device"])
             recorder.add([mark_known(case, row, deviations) if failed(row) else row])
             watch(recorder.run, [row])
-    except UsageError as error:
-        recorder.finish(stopped=str(error))
-        raise
     findings = group(recorder.run.rows, recorder.run.header)
     for finding in findings:
         smallest = finding["smallest"]

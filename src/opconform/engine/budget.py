@@ -1,0 +1,35 @@
+"""Sharing the memory out, so that a backend is never blamed for what the checks themselves take."""
+
+from math import prod
+
+from opconform import machine
+from opconform.case import Case
+
+#: The measured peak of judging, in bytes for each element of the inputs and outputs.
+ORDINARY_BYTES, SPECIAL_BYTES = 48, 88
+
+
+def footprint(case: Case) -> int:
+    shapes = [shape for shape, _ in case.operands.values()] + [case.output_shape]
+    elements = sum(map(prod, shapes)) * (2 if case.grad else 1)
+    return elements * (SPECIAL_BYTES if case.data.startswith("special") else ORDINARY_BYTES)
+
+
+def too_large(case: Case) -> str | None:
+    """Why this machine cannot check the case, if it cannot."""
+    if (needed := footprint(case)) <= (spare := machine.memory() // 3):
+        return None
+    return (
+        f"checking it takes about {needed / 2**30:.1f} GiB, and the limit is a third of the "
+        f"memory, {spare / 2**30:.1f} GiB"
+    )
+
+
+def share(jobs: int) -> int:
+    """What each worker may spend on one case, and again on the kernels that it has cached."""
+    return min(machine.memory() // (8 * jobs), 1 << 30)
+
+
+def overdrawn(total: int) -> bool:
+    """Whether the workers have grown by more than their shares and the largest case explain."""
+    return total > machine.memory() * 2 // 3
