@@ -1,23 +1,32 @@
 """The docs are current, and their commands and code run.
 
 A fenced block marked `sh` or `python` is run, and one marked `cases` or `toml` is read. Indented
-blocks need other machines or environments. The pages on models, vectors and reports have their
-blocks run beside those features' tests.
+blocks need other machines or environments, so their commands are only parsed. The pages on models,
+vectors and reports have their blocks run beside those features' tests.
 """
 
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
+import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+from opconform import Adapter
+from opconform.case import DATA, DTYPES, LAYOUTS
+from opconform.cli import app
 from opconform.conditions import FACTS
 from opconform.deviations import Deviation, read_deviations
-from opconform.results import Row
-from opconform.syntax import parse_case
+from opconform.engine import registry
+from opconform.reference.operators import OPERATORS
+from opconform.results import ADAPTER_ERROR, FAILURES, End, Header, Row
+from opconform.syntax import keys_of, parse_case
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,13 +50,38 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_every_field_is_documented():
+def test_every_name_is_documented():
     for page, names in {
-        "results": Row.__annotations__,
+        "results": [*Row.__annotations__, *Header.__annotations__, *End.__annotations__],
         "deviations": [*Deviation.__annotations__, *FACTS],
+        "cases": [*chain(*map(keys_of, OPERATORS)), *DATA, *DTYPES, *LAYOUTS],
+        "judging": [*FAILURES, ADAPTER_ERROR],
+        "commands": get_command(app).commands,
+        "backends": registry.builtin(),
+        "adapters": [name for name in vars(Adapter) if not name.startswith("_")],
     }.items():
         text = (ROOT / "docs" / f"{page}.md").read_text()
-        assert [name for name in names if f"`{name}`" not in text] == []
+        assert [name for name in names if not re.search(rf"`{name}[` (]", text)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_and_case_line_parses(page):
+    text, root = page.read_text(), get_command(app)
+    for command in re.findall(r"(?:^ {4}|^|`)opconform ([a-z]+ [^`#>|\n]*)", text, re.MULTILINE):
+        name, *arguments = shlex.split(command)
+        if name in root.commands:
+            root.commands[name].make_context(name, arguments)
+    for line in re.findall(rf"[`']((?:{'|'.join(OPERATORS)}) x=[^`']*)", text):
+        assert parse_case(line).line == line
+
+
+def test_every_backend_has_an_extra_and_a_tox_environment():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    (environments,) = re.findall(r"\[testenv:\{([^}]*)\}\]", (ROOT / "tox.ini").read_text())
+    assert sorted(environments.split(",")) == sorted(registry.builtin())
+    assert set(map(registry.framework, registry.builtin())) <= extras.keys()
 
 
 def test_sample_files_are_valid(tmp_path):
