@@ -28,10 +28,8 @@ if __name__ == "__main__":
         ]
         if "--recompile" in sys.argv or call_of(case.line) != compiled_for:
             build = adapter.differentiate if case.grad else adapter.compile
-            step, compiled_for = (
-                build(case, partial(getattr(adapter, case.op), case)),
-                call_of(case.line),
-            )
+            step = build(case, partial(getattr(adapter, case.op), case))
+            compiled_for = call_of(case.line)
         with suppress(Exception):
             for result in step(tensors[-1], *tensors[:-1]) if case.grad else [step(*tensors)]:
                 adapter.array(result)

@@ -36,6 +36,7 @@ def entries(folder, *tables):
             None,
         ),
         ({"message": "not supported"}, {"message": "out of memory"}, None),
+        ({"message": "not\N{NO-BREAK SPACE}\n supported"}, {"message": "is not supported"}, "a"),
     ],
 )
 def test_an_entry_excuses_only_what_it_says(tmp_path, narrowing, row, known):
@@ -112,6 +113,7 @@ def test_a_mistake_is_named(tmp_path, change, cause):
         ("[[deviations]]", "did you mean 'deviation'"),
         ("[deviation]", "double brackets"),
         ("format = 2", "upgrade"),
+        ('format = "1"', "write format = 1"),
     ],
 )
 def test_a_malformed_file_stops_the_run(cli, tmp_path, text, cause):

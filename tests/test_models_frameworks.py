@@ -163,7 +163,7 @@ def test_something_else_is_refused():
     "code", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), ids=lambda code: code.split()[1]
 )
 def test_the_documented_code(code, request):
-    framework = request.getfixturevalue(code.split()[1])
+    framework = np if (name := code.split()[1]) == "numpy" else request.getfixturevalue(name)
     if hasattr(framework, "manual_seed"):
         framework.manual_seed(0)
     exec(code, names := {})

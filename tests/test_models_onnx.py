@@ -1,75 +1,18 @@
-import json
-import re
-import shlex
+"""Reading the layers of ONNX models."""
+
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx_models import build, constant, helper, node, onnx, small_net, value
 
-from opconform import check_model, load_results
 from opconform.errors import UsageError
 from opconform.inputs import expect, make_inputs
 from opconform.models import find_layers
 
-onnx = pytest.importorskip("onnx")
-helper, FLOAT = onnx.helper, onnx.TensorProto.FLOAT
-node = helper.make_node
-
-ADAPTER = """
-import numpy as np
-from opconform import Adapter, reference
-
-class Mine(Adapter):
-    def prelu(self, case, x, w):
-        if case.dtype == "float64":
-            raise TypeError("no float64")
-        return reference.prelu(x, w).astype(x.dtype)
-
-    def conv(self, case, x, w, bias=None):
-        y = reference.conv(x, w, bias, case.stride, case.pad, case.dilation, case.groups)
-        {fault}
-        return y.astype(x.dtype)
-"""
-
-
-def value(name, shape=None, kind=FLOAT):
-    return helper.make_tensor_value_info(name, kind, shape)
-
-
-def constant(name, values):
-    return node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(values)))
-
-
-def build(nodes, x, dtype="float32", opset=19, functions=(), **weights):
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    tensors = [onnx.numpy_helper.from_array(np.ones(s, dtype), k) for k, s in weights.items()]
-    ends = [value("x", x, kind)], [value(nodes[-1].output[0], None, kind)]
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("mine", 1)]
-    graph = helper.make_graph(nodes, "test", *ends, tensors)
-    return helper.make_model(graph, opset_imports=opsets, functions=functions, ir_version=10)
-
 
 def found(model, **sizes):
     return {layer.name: str(layer.case or layer.note) for layer in find_layers(model, **sizes)}
-
-
-def small_net(x=(1, 2, 6, 6)):
-    nodes = [
-        node("Conv", ["x", "w"], ["a"], "first", pads=[1] * 4),
-        node("PRelu", ["a", "slope"], ["b"], "act"),
-        node("Conv", ["b", "w"], ["c"], "twin", pads=[1] * 4),
-        node("Conv", ["c", "w"], ["y"], "down", strides=[2, 2]),
-    ]
-    return build(nodes, x, w=(x[1], x[1], 3, 3), slope=(x[1], 1, 1))
-
-
-@pytest.fixture
-def adapter(tmp_path):
-    def write(fault="pass"):
-        (path := tmp_path / "mine.py").write_text(ADAPTER.format(fault=fault))
-        return str(path)
-
-    return write
 
 
 @pytest.mark.parametrize(
@@ -269,83 +212,3 @@ def test_real_networks(name, count):
     assert len(layers) == count
     assert all(layer.case for layer in layers)
     assert layers[0].case.x == (1, 3, 224, 224)
-
-
-def test_a_sound_backend_passes_each_distinct_layer_twice(adapter):
-    checked = check_model(small_net(), backends=adapter())
-    assert checked, checked
-    labels = sorted(row["label"] for _, row in checked.results)
-    assert labels == sorted(["first, twin", "act", "down"] * 2)
-
-
-def test_only_real_data_shows_lost_precision(adapter):
-    checked = check_model(small_net(), backends=adapter("y = y.astype('float16')"))
-    assert not checked
-    assert {row["case"].split()[-1] for _, row in checked.failures} == {"data=real"}
-    assert "first, twin" in str(checked)
-
-
-@pytest.mark.parametrize(("dtype", "status"), [("bfloat16", "pass"), ("float64", "refused_valid")])
-def test_a_layer_is_judged_on_being_computed(adapter, dtype, status):
-    model = build([node("PRelu", ["x", "s"], ["y"])], (2, 3), dtype, s=3)
-    checked = check_model(model, backends=adapter())
-    assert {row["status"] for _, row in checked.results} == {status}
-    assert bool(checked) == (status == "pass")
-
-
-def test_unsupported_layers_and_absent_backends_are_not_a_pass(adapter):
-    model = small_net()
-    model.graph.node[-1].op_type = "ConvTranspose"
-    checked = check_model(model, backends=adapter())
-    assert not checked
-    assert "unsupported on mine: down" in str(checked)
-    assert not check_model(small_net(), backends=adapter(), devices="cuda")
-
-
-def test_the_command_names_failing_and_unchecked_layers(cli, tmp_path, adapter):
-    model = small_net()
-    model.graph.node.append(node("ConvInteger", ["y", "w"], ["z"], "quantised"))
-    model.graph.node.append(node("PRelu", ["y", "y"], ["p"], "each"))
-    onnx.save(model, tmp_path / "m.onnx")
-    faulty = adapter("y = y[..., ::-1] if case.stride[0] > 1 else y")
-    done = cli(
-        "model", "m.onnx", "--backend", faulty, "--shrink-seconds", 0, "--out", "r", status=1
-    )
-    assert "down: wrong_value" in done.stdout
-    assert "Checked in another shape:\n  each (x is 1x2x2x2" in done.stdout
-    assert "quantised: the spec does not cover ConvInteger" in done.stdout
-    table = load_results(tmp_path / "r")
-    assert set(table[table.status != "pass"].label) == {"down"}
-    (stored,) = (tmp_path / "r").glob("*.jsonl")
-    assert list(json.loads(stored.read_text().splitlines()[0])["run"]["unchecked"]) == ["quantised"]
-
-
-@pytest.mark.parametrize(
-    ("op", "words"), [("Add", "nothing to check"), ("ConvInteger", "y: the spec")]
-)
-def test_nothing_to_check_is_not_success(cli, tmp_path, adapter, op, words):
-    onnx.save(build([node(op, ["x", "x"], ["y"])], (1, 1, 3)), tmp_path / "m.onnx")
-    assert words in cli("model", "m.onnx", "--backend", adapter(), status=2).output
-
-
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [(None, "cannot read"), (b"", "lacks a graph"), (b"PK\x03\x04", "not an ONNX")],
-)
-def test_a_bad_file(tmp_path, content, words):
-    if content is not None:
-        (tmp_path / "m.onnx").write_bytes(content)
-    with pytest.raises(UsageError, match=words):
-        find_layers(tmp_path / "m.onnx")
-
-
-def test_a_bad_option(cli):
-    assert "like batch=1" in cli("model", "m.onnx", "--dim", "batch", status=2).output
-
-
-def test_the_documented_command(cli, tmp_path):
-    pytest.importorskip("torch")
-    onnx.save(small_net(("batch", 3, 16, 16)), tmp_path / "model.onnx")
-    page = (Path(__file__).parents[1] / "docs/your-models.md").read_text(encoding="utf-8")
-    (command,) = re.findall(r"```sh\nopconform (.*?)```", page, re.DOTALL)
-    assert "4 found, 3 distinct, 0 not checked" in cli(*shlex.split(command), status=0).stdout

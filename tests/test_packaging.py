@@ -29,7 +29,8 @@ def test_the_wheel(tmp_path):
         for folder, prefix in FOLDERS.items()
         for path in (source / folder).rglob("*.*")
     }
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, source], check=True)
+    # This builds the wheel from the source distribution, which must therefore be whole too.
+    subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, source], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
         wheel.extractall(site)

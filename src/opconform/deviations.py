@@ -1,5 +1,6 @@
 """Known deviations: failures that are understood, and so do not fail a run."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, dataclass, fields
@@ -48,9 +49,8 @@ class Deviation:
 
     def applies_to(self, header: Header) -> bool:
         try:
-            in_range = not self.versions or SpecifierSet(self.versions).contains(
-                header["version"], True
-            )
+            versions = SpecifierSet(self.versions, prereleases=True)
+            in_range = not self.versions or header["version"] in versions
         except InvalidVersion:
             in_range = False
         return (
@@ -130,9 +130,8 @@ def _tables(path: Path) -> list[dict[str, Any]]:
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     if (format := document.pop("format", FORMAT)) != FORMAT:
-        raise UsageError(
-            f"{path} is in deviations format {format!r}, not {FORMAT}: upgrade opconform"
-        )
+        advice = "upgrade opconform" if type(format) is int else f"write format = {FORMAT}"
+        raise UsageError(f"{path} is in deviations format {format!r}, not {FORMAT}: {advice}")
     tables = document.pop("deviation", [])
     if document:
         raise UsageError(f"{path}: {unknown('key', min(document), ['deviation', 'format'])}")
@@ -147,22 +146,26 @@ def _entry(table: dict[str, Any]) -> Deviation:
     for key, value in table.items():
         if key not in schema:
             raise unknown("key", key, schema)
-        if schema[key].type is str or schema[key].type is bool:
-            if type(value) is not schema[key].type:
-                raise UsageError(
-                    f"{key} must be {'text' if schema[key].type is str else 'true or false'}"
-                )
-            values[key] = " ".join(value.split()) if isinstance(value, str) else value
-        else:
-            values[key] = tuple(value) if isinstance(value, list) else (value,)
-            if not all(isinstance(item, str) for item in values[key]):
-                raise UsageError(f"{key} must be text, or a list of texts")
+        values[key] = _value(key, value, schema[key].type)
     for key, field in schema.items():
         if field.default is MISSING and not values.get(key):
             raise UsageError(f"it needs a {key}")
     if "example" in values:
         values["example"] = parse_case(values["example"]).line
     return _checked(Deviation(**values))
+
+
+def _value(key: str, value: Any, kind: Any) -> Any:
+    """Line breaks and unusual spaces in a text count as plain spaces."""
+    if kind is bool:
+        if not isinstance(value, bool):
+            raise UsageError(f"{key} must be true or false")
+        return value
+    texts = value if isinstance(value, list) and kind is not str else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError(f"{key} must be text" + ("" if kind is str else ", or a list of texts"))
+    spaced = tuple(re.sub(r"\s+", " ", text) for text in texts)
+    return spaced[0].strip() if kind is str else spaced
 
 
 def _checked(entry: Deviation) -> Deviation:

@@ -161,10 +161,8 @@ class _Source:
         values: Array = 4 * unit - 2
         if self.case.data == "wide":
             reach = min(format.max_exponent // 4, 24) if name == "x" else 2
-            values = np.ldexp(
-                values,
-                self._words(f"{name} scale", count, "<u2").astype(int) % (2 * reach + 1) - reach,
-            )
+            draws = self._words(f"{name} scale", count, "<u2").astype(int)
+            values = np.ldexp(values, draws % (2 * reach + 1) - reach)
         if self.case.data == "sparse" and name in self.depth:
             self._thin(name, values, SPARSE_TERMS / self.depth[name])
         return values

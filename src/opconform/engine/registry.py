@@ -5,7 +5,7 @@ import pkgutil
 import shlex
 import sys
 from importlib import import_module
-from importlib.metadata import EntryPoint, entry_points, requires
+from importlib.metadata import EntryPoint, distributions, entry_points
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -46,14 +46,16 @@ def defaults() -> list[str]:
 
 def install_command(name: str) -> str:
     """The packages of the backend's extra, by name: they serve however opconform was installed."""
-    needs = map(Requirement, requires("opconform") or ())
+    needs = (
+        Requirement(text) for own in distributions(name="opconform") for text in own.requires or ()
+    )
     extra = {"extra": framework(name)}
     packages = [
         need.name + "".join(f"[{option}]" for option in need.extras)
         for need in needs
         if need.marker and need.marker.evaluate(extra)
     ]
-    return shlex.join(["pip", "install", *(packages or [framework(name)])])
+    return shlex.join(["pip", "install", *dict.fromkeys(packages or [framework(name)])])
 
 
 def name_of(spec: str) -> str:

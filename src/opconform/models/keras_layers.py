@@ -31,6 +31,7 @@ def keras_layers(model: Any, example: Any) -> list[Layer]:
         example = _zeros(model)
     model(example, training=False)  # A layer may create others as it is built.
     parts = dict(_parts(model, model.name))
+    covered = {name: part for name, part in parts.items() if isinstance(part, COVERED)}
     calls: dict[str, list[Layer]] = {name: [] for name in parts}
 
     def watched(name: str, layer: Any) -> Any:
@@ -43,21 +44,16 @@ def keras_layers(model: Any, example: Any) -> list[Layer]:
         return watch
 
     with ExitStack() as stack:
-        for name, part in parts.items():
-            if isinstance(part, COVERED):
-                stack.enter_context(patch.object(part, "call", watched(name, part)))
+        for name, part in covered.items():
+            stack.enter_context(patch.object(part, "call", watched(name, part)))
         model(example, training=False)
 
     layers = []
     for name, part in parts.items():
         kind = type(part).__name__
-        if isinstance(part, COVERED):
+        if name in covered:
             layers += calls[name] or [Layer(name, note="it did not run on the example input")]
-        elif any(
-            other.startswith(f"{name}/") and isinstance(parts[other], COVERED) for other in parts
-        ):
-            continue
-        elif RELATED.search(kind):
+        elif RELATED.search(kind) and not any(other.startswith(f"{name}/") for other in covered):
             layers.append(Layer(name, note=f"what {kind} computes cannot be seen from outside it"))
     return layers
 

@@ -18,6 +18,7 @@ from opconform.reference.call import Shape
 
 #: From a tensor's name to its TypeProto.
 Types = MutableMapping[str, Any]
+_INVALID = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
 def shape_of(types: Types, name: str) -> Shape | None:
@@ -59,11 +60,7 @@ def _settle(model: Any, assumed: set[str]) -> Any:
     while True:
         try:
             model = onnx.shape_inference.infer_shapes(model)
-        except (
-            onnx.shape_inference.InferenceError,
-            onnx.checker.ValidationError,
-            ValueError,
-        ) as error:
+        except _INVALID as error:
             raise UsageError(f"the model is not valid ONNX: {error}") from None
         if _fold(model.graph, {}, {}, opsets):
             continue
@@ -85,9 +82,8 @@ def _assume_steady(model: Any, name: str, assumed: set[str]) -> Any:
         carried.type.CopyFrom(types[start])
     model = _settle(model, assumed | {name})
     graph, loop, body, types = _loops(model)[name]
-    if shapes != [
-        shape_of(types_in(body, types), end.name) for end in body.output[1:][: len(shapes)]
-    ]:
+    ends = body.output[1 : 1 + len(shapes)]
+    if shapes != [shape_of(types_in(body, types), end.name) for end in ends]:
         return None
     for start, result in zip(loop.input[2:], loop.output, strict=False):
         _declare(graph, result, types[start])
@@ -160,9 +156,8 @@ def _evaluate(node: Any, types: Types, values: Mapping[str, Any], opsets: dict[s
         return None
     names = list(filter(None, node.input))
     measured = shape_of(types, names[0]) if names and node.op_type in ("Shape", "Size") else None
-    if measured is None and not all(
-        name in values and not values[name].data_location for name in names
-    ):
+    at_hand = all(name in values and not values[name].data_location for name in names)
+    if measured is None and not at_hand:
         return None
     shape = shape_of(types, node.output[0])
     if shape is None or prod(shape) > SMALL:

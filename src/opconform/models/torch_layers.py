@@ -96,10 +96,7 @@ def _storage(x: Any, w: Any) -> dict[str, Any]:
     keys = {}
     for prefix, tensor in {"": x, "w_": w}.items():
         keys[f"{prefix}dtype"] = str(tensor.dtype).removeprefix("torch.")
-        if (
-            not tensor.is_contiguous()
-            and tensor.dim() > 2
-            and tensor.movedim(1, -1).is_contiguous()
-        ):
+        last = tensor.dim() > 2 and tensor.movedim(1, -1).is_contiguous()
+        if last and not tensor.is_contiguous():
             keys[f"{prefix}layout"] = "channels_last"
     return keys

@@ -57,11 +57,7 @@ class Extraction:
             lines.append(f"{self.method('__init__')}({device})")
         if self._mentions("case"):
             names = [name for name in (*FACTS, "padding", "output_shape") if name != "violation"]
-            facts = {
-                name: getattr(self.case, name)
-                for name in names
-                if literal(getattr(self.case, name))
-            }
+            facts = {name: value for name in names if literal(value := getattr(self.case, name))}
             lines.insert(0, f"case = SimpleNamespace(**{facts!r})")
         return ["\n".join(["from types import SimpleNamespace", *lines])] if lines else []
 
@@ -218,10 +214,8 @@ def _from_opconform(statement: ast.stmt) -> bool:
 
 def _is_setting(statement: ast.stmt) -> bool:
     """Whether a module-level statement is there for its effect, such as switching telemetry off."""
-    guarded = isinstance(statement, ast.If) and loaded(statement.test) & {
-        "__name__",
-        "TYPE_CHECKING",
-    }
+    guards = {"__name__", "TYPE_CHECKING"}
+    guarded = isinstance(statement, ast.If) and loaded(statement.test) & guards
     return not (_binds(statement) or guarded)
 
 

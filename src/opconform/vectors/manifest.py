@@ -113,8 +113,6 @@ def _check(entry: Entry) -> None:
     for name in files_of(entry):
         if not re.fullmatch(rf"cases/{entry['id']}/[\w.]+\.npy", name):
             raise ValueError(f"{name!r} is not one of its files")
-    if (
-        missing := (Entry.__required_keys__ - entry.keys())
-        or case.operands.keys() - entry["inputs"].keys()
-    ):
+    absent_keys = Entry.__required_keys__ - entry.keys()
+    if missing := absent_keys or case.operands.keys() - entry["inputs"].keys():
         raise KeyError(min(missing))

@@ -99,9 +99,8 @@ def _decoded(array: NDArray[Any], wanted: str) -> NDArray[Any]:
             array = array.view(ml_dtypes.bfloat16)
         elif array.dtype.name == "float32":
             narrow = array.astype(ml_dtypes.bfloat16)
-            return (
-                narrow if np.array_equal(narrow.astype("float32"), array, equal_nan=True) else array
-            )
+            rounded = np.array_equal(narrow.astype("float32"), array, equal_nan=True)
+            return narrow if rounded else array
     if array.dtype.kind not in "biuf" and array.dtype != ml_dtypes.bfloat16:
         raise Unusable(MALFORMED, f"an output holds {array.dtype}, not real numbers")
     return array

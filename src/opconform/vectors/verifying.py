@@ -91,11 +91,8 @@ def _verify_case(
         return new_row(case, "unsupported", reply.reason)
     inputs = {name: files[tensor["file"]].astype(float) for name, tensor in entry["inputs"].items()}
     row = judge(case, inputs, reply, device)
-    if (
-        isinstance(reply, Returned)
-        and entry["outputs"]
-        and row["status"] not in ("wrong_shape", "wrong_dtype")
-    ):
+    comparable = entry["outputs"] and row["status"] not in ("wrong_shape", "wrong_dtype")
+    if isinstance(reply, Returned) and comparable:
         # This release's reference adds the conventions and the diagnosis. The export decides.
         answers = {
             name: [(files[a["value"]], files[a["bound"]]) for a in output["answers"]]

@@ -1,0 +1,118 @@
+"""`model` and `check_model`, on ONNX models and small NumPy backends."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from onnx_models import build, node, onnx, small_net
+
+from opconform import check_model, load_results
+from opconform.errors import UsageError
+from opconform.models import find_layers
+
+ADAPTER = """
+import numpy as np
+from opconform import Adapter, reference
+
+class Mine(Adapter):
+    def prelu(self, case, x, w):
+        if case.dtype == "float64":
+            raise TypeError("no float64")
+        return reference.prelu(x, w).astype(x.dtype)
+
+    def conv(self, case, x, w, bias=None):
+        y = reference.conv(x, w, bias, case.stride, case.pad, case.dilation, case.groups)
+        {fault}
+        return y.astype(x.dtype)
+"""
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    def write(fault="pass"):
+        (path := tmp_path / "mine.py").write_text(ADAPTER.format(fault=fault))
+        return str(path)
+
+    return write
+
+
+def test_a_sound_backend_passes_each_distinct_layer_twice(adapter):
+    checked = check_model(small_net(), backends=adapter())
+    assert checked, checked
+    labels = sorted(row["label"] for _, row in checked.results)
+    assert labels == sorted(["first, twin", "act", "down"] * 2)
+
+
+def test_only_real_data_shows_lost_precision(adapter):
+    checked = check_model(small_net(), backends=adapter("y = y.astype('float16')"))
+    assert not checked
+    assert {row["case"].split()[-1] for _, row in checked.failures} == {"data=real"}
+    assert "first, twin" in str(checked)
+
+
+@pytest.mark.parametrize(("dtype", "status"), [("bfloat16", "pass"), ("float64", "refused_valid")])
+def test_a_layer_is_judged_on_being_computed(adapter, dtype, status):
+    model = build([node("PRelu", ["x", "s"], ["y"])], (2, 3), dtype, s=3)
+    checked = check_model(model, backends=adapter())
+    assert {row["status"] for _, row in checked.results} == {status}
+    assert bool(checked) == (status == "pass")
+
+
+def test_unsupported_layers_and_absent_backends_are_not_a_pass(adapter):
+    model = small_net()
+    model.graph.node[-1].op_type = "ConvTranspose"
+    checked = check_model(model, backends=adapter())
+    assert not checked
+    assert "unsupported on mine: down" in str(checked)
+    assert not check_model(small_net(), backends=adapter(), devices="cuda")
+
+
+def test_the_command_names_failing_and_unchecked_layers(cli, tmp_path, adapter):
+    model = small_net()
+    model.graph.node.append(node("ConvInteger", ["y", "w"], ["z"], "quantised"))
+    model.graph.node.append(node("PRelu", ["y", "y"], ["p"], "each"))
+    onnx.save(model, tmp_path / "m.onnx")
+    faulty = adapter("y = y[..., ::-1] if case.stride[0] > 1 else y")
+    done = cli(
+        "model", "m.onnx", "--backend", faulty, "--shrink-seconds", 0, "--out", "r", status=1
+    )
+    assert "down: wrong_value" in done.stdout
+    assert "Checked in another shape:\n  each (x is 1x2x2x2" in done.stdout
+    assert "quantised: the spec does not cover ConvInteger" in done.stdout
+    table = load_results(tmp_path / "r")
+    assert set(table[table.status != "pass"].label) == {"down"}
+    (stored,) = (tmp_path / "r").glob("*.jsonl")
+    assert list(json.loads(stored.read_text().splitlines()[0])["run"]["unchecked"]) == ["quantised"]
+
+
+@pytest.mark.parametrize(
+    ("op", "words"), [("Add", "nothing to check"), ("ConvInteger", "y: the spec")]
+)
+def test_nothing_to_check_is_not_success(cli, tmp_path, adapter, op, words):
+    onnx.save(build([node(op, ["x", "x"], ["y"])], (1, 1, 3)), tmp_path / "m.onnx")
+    assert words in cli("model", "m.onnx", "--backend", adapter(), status=2).output
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(None, "cannot read"), (b"", "lacks a graph"), (b"PK\x03\x04", "not an ONNX")],
+)
+def test_a_bad_file(tmp_path, content, words):
+    if content is not None:
+        (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(UsageError, match=words):
+        find_layers(tmp_path / "m.onnx")
+
+
+def test_a_bad_option(cli):
+    assert "like batch=1" in cli("model", "m.onnx", "--dim", "batch", status=2).output
+
+
+def test_the_documented_command(cli, tmp_path):
+    pytest.importorskip("torch")
+    onnx.save(small_net(("batch", 3, 16, 16)), tmp_path / "model.onnx")
+    page = (Path(__file__).parents[1] / "docs/your-models.md").read_text(encoding="utf-8")
+    (command,) = re.findall(r"```sh\nopconform (.*?)```", page, re.DOTALL)
+    assert "4 found, 3 distinct, 0 not checked" in cli(*shlex.split(command), status=0).stdout
