@@ -154,6 +154,15 @@ class Call:
             )
         return tuple(max((n + sum(p) - k) // max(s, 1) + 1, 0) for n, k, s, p, _ in axes)
 
+    @property
+    def padded_shape(self) -> Shape:
+        """That of x with its padding, or of a transposed output before it is cropped."""
+        size, channels = (
+            (self.out, self.out_channels) if self.transposed else (self.size, self.in_channels)
+        )
+        axes = zip(size, self.padding, strict=False)
+        return (self.batch, channels, *(n + abs(a) + abs(b) for n, (a, b) in axes))
+
     @cached_property
     def operands(self) -> dict[str, tuple[Shape, str]]:
         """The shape and dtype of each tensor that the operator takes, in argument order."""

@@ -41,7 +41,7 @@ SPECIAL = clause(
     "N3", "Special values",
     "NaN and infinity reach exactly the outputs that depend on them. Allowed: either sign of "
     "zero, flushing subnormals, overflow of a partial sum, and multiplying or skipping padding "
-    "and zeros that meet a non-finite weight.", IEEE)
+    "and zeros that meet a non-finite weight or dy.", IEEE)
 LAYOUT = clause(
     "N4", "Memory layout", "The result does not depend on how the inputs lie in memory.", SUITE)
 UNMODIFIED = clause("N5", "Inputs are left alone", "A call does not change its inputs.", SUITE)

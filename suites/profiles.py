@@ -53,6 +53,8 @@ def with_data(calls: Iterable[str]) -> Iterator[str]:
     for call in calls:
         third = _THIRD_DATA[crc32(call.encode()) % len(_THIRD_DATA)]
         yield from (call, f"{call} data=real", f"{call} data={third}")
+        if " grad=yes" in call and crc32(call.encode()) // len(_THIRD_DATA) % 4 == 0:
+            yield f"{call} data=special_dy"  # Loss scaling relies on an overflow getting through.
 
 
 def regressions() -> Iterator[str]:

@@ -93,6 +93,7 @@ def test_an_example_that_passes_is_reported_although_the_entry_is_needed(tmp_pat
         ({"when": "op = 'conv'"}, "cannot read the condition"),
         ({"when": "op.__class__"}, "cannot use Attribute"),
         ({"when": "grad and stride > 1"}, r"use stride\[-1\]"),
+        ({"when": "pad in (1, 2)"}, r"use before\[-1\]"),
         ({"when": "2 == dilation"}, "compares several numbers with one"),
         ({"when": "dtype == 'flaot16'"}, "did you mean 'float16'"),
         ({"when": "layout in ('sliced', 'channel_last')"}, "did you mean 'channels_last'"),

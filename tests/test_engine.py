@@ -1,15 +1,24 @@
 """Whatever a backend does, the outcome is a right verdict or a clear message."""
 
 import time
+from contextlib import ExitStack
 
 import pytest
 from kernels import rows_of_width, write_adapter
 
-from opconform.engine.backend import Backend
+from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
-from opconform.engine.session import Plan, exit_status, run_cases
+from opconform.engine.recorder import Recorder
+from opconform.engine.session import exit_status, run_cases, run_lines
+from opconform.engine.targets import open_targets
 
 LINES = rows_of_width(*range(2, 40))
+
+SCRIBBLE = """
+def scribble(descriptor):
+    try: os.write(descriptor, b"debugging")
+    except OSError: pass
+"""
 
 
 def run(adapter, lines=LINES, time_limit=20, jobs=2, **plan):
@@ -28,6 +37,8 @@ def not_passing(result):
         ("os.write(2, b'heap is broken'); os.abort()", "crash", "heap is broken"),
         ("sys.exit(0)", "crash", "exited with status 0"),
         ("os._exit(3)", "crash", "exited with status 3"),
+        ("os.closerange(3, 99)", "crash", "exited"),
+        ("for n in range(3, 99): scribble(n)", "crash", "descriptor"),
         ("time.sleep(600)", "timeout", "no answer"),
         ("while True: print('x' * 999); print('x' * 999, file=sys.stderr)", "timeout", "no answer"),
         ("input()", "refused_valid", "EOFError"),
@@ -36,7 +47,7 @@ def not_passing(result):
     ],
 )
 def test_one_bad_case_is_one_row(tmp_path, misdeed, status, words):
-    adapter = write_adapter(tmp_path, f"if case.size == (17,):\n    {misdeed}")
+    adapter = write_adapter(tmp_path, f"if case.size == (17,):\n    {misdeed}", top=SCRIBBLE)
     result = run(adapter, time_limit=2 if status == "timeout" else 20)
     assert sorted(row["case"] for row in result.rows) == sorted(LINES)
     ((line, row),) = not_passing(result).items()
@@ -155,6 +166,34 @@ def test_a_backend_that_always_crashes_is_stopped_early(tmp_path):
     assert exit_status([result]) == 1
 
 
+WEDGES = "if case.size == (5,): open(WEDGED, 'w'); os.abort()"
+WEDGED = "def __init__(self):\n    if os.path.exists(WEDGED): raise OSError('device lost')"
+
+
+def test_a_crash_that_wedges_the_device_is_kept(tmp_path):
+    adapter = write_adapter(tmp_path, WEDGES, WEDGED, top=f"WEDGED = {str(tmp_path / 'wedged')!r}")
+    result = run(adapter, jobs=1)
+    assert [row["status"] for row in result.rows] == ["pass", "pass", "pass", "crash"]
+    assert "device lost" in result.end["stopped"]
+    assert exit_status([result]) == 1
+
+
+def test_a_backend_that_forks_gets_one_row_a_case(tmp_path):
+    planted = """
+    if case.size == (4,) and os.fork(): time.sleep(0.3)
+    if case.size == (8,): y = y + 1
+    """
+    result = run(write_adapter(tmp_path, planted), LINES[:7], jobs=1)
+    assert sorted(row["case"] for row in result.rows) == LINES[:7]
+    assert list(not_passing(result)) == rows_of_width(8)
+
+
+@pytest.mark.parametrize("forks", [True, False])
+def test_an_adapter_may_change_directory_as_it_is_imported(cli, tmp_path, forks):
+    write_adapter(tmp_path, members=f"forks = {forks}", top="import os; os.chdir('..')")
+    cli("check", LINES[0], "--backend", "mine.py", status=0)
+
+
 def test_a_deadline_does_not_lose_a_failure_that_awaits_its_retry(tmp_path):
     marker = tmp_path / "retrying"
     planted = f"""
@@ -163,9 +202,12 @@ def test_a_deadline_does_not_lose_a_failure_that_awaits_its_retry(tmp_path):
     open({str(marker)!r}, "w")
     os.abort()
     """
-    with Backend(write_adapter(tmp_path, planted)) as backend:
-        backend.describe("cpu")
-        ((row,),) = backend.check("cpu", LINES[:1], Policy(1), time.monotonic() + 3)
+    plan = Plan([write_adapter(tmp_path, planted)])
+    with ExitStack() as stack:
+        (target,) = open_targets(plan, stack)
+        recorder = Recorder(target.header, plan, planned=1)
+        run_lines(target, recorder, LINES[:1], lambda *_: None, time.monotonic() + 3)
+    (row,) = recorder.run.rows
     assert row["status"] == "crash"
     assert "retry" not in row
 

@@ -66,6 +66,16 @@ def test_a_killed_run(cli, tmp_path, how):
     assert (tmp_path / "report.html").exists()
 
 
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_failure_outlives_a_kill_during_its_retry(tmp_path, how):
+    planted = HANG.format(when="os.path.exists('once')") + "open('once', 'w'); os.abort()"
+    arguments = ("--backend", write_adapter(tmp_path, planted))
+    arguments += ("--cases", write_cases(tmp_path, LINES[:1]))
+    interrupt(tmp_path, how, lambda: next(read_runs([tmp_path])).rows, "run", *arguments)
+    (result,) = read_runs([tmp_path])
+    assert [row["status"] for row in result.rows] == ["crash"]
+
+
 def test_an_interrupted_hunt(tmp_path):
     adapter = write_adapter(tmp_path, HANG.format(when="True"))
     interrupt(tmp_path, signal.SIGINT, lambda: True, "hunt", "--backend", adapter)

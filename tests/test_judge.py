@@ -185,3 +185,28 @@ def test_where_the_errors_lie(index, words):
     wrong = np.zeros((3, 19, 6, 5), bool)
     wrong[index] = True
     assert words in locate("y", wrong)
+
+
+@pytest.mark.parametrize("call", [CONV, "conv_transpose x=2x4x6x5 w=4x3x3x3", "prelu x=4x3x9 w=3"])
+def test_a_backward_pass_that_swallows_an_overflow_fails(call):
+    line = f"{call} grad=yes data=special_dy"
+
+    def swallow(outputs, inputs):
+        tamed = inputs | {"dy": np.nan_to_num(inputs["dy"], posinf=0, neginf=0)}
+        outputs.update(expect(parse_case(line), tamed).values)
+
+    assert verdict(line)["status"] == "pass"
+    assert "dx" in verdict(line, swallow)["output"]
+
+
+@pytest.mark.parametrize(("corner", "status"), [(0, "pass"), (2, "wrong_value")])
+def test_an_infinite_dy_may_meet_the_padding_but_no_other_filter(corner, status):
+    case = parse_case("conv x=1x1x4 w=3x1x3 pad=1 grad=yes data=special_dy")
+    inputs = make_inputs(case) | {"dy": np.ones((1, 3, 4))}
+    inputs["dy"][0, 0, 0] = np.inf
+    outputs = expect(case, inputs).values
+    outputs["dw"][corner, 0, 0] = np.nan
+    assert (
+        judge(case, inputs, Returned(outputs, dict.fromkeys(outputs, "float32")))["status"]
+        == status
+    )

@@ -6,8 +6,9 @@ import sys
 import pytest
 from kernels import rows_of_width, write_adapter, write_cases
 
+from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
-from opconform.engine.session import Plan, run_cases
+from opconform.engine.session import run_cases
 from opconform.store import read_runs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="memory is watched through /proc")
@@ -26,6 +27,13 @@ def test_a_backend_that_eats_memory_is_stopped(tmp_path):
     (row,) = rows(tmp_path, hoard, rows_of_width(3)).values()
     assert row["status"] == "crash"
     assert "memory" in row["message"]
+
+
+def test_what_workers_share_with_their_host_is_not_counted(tmp_path):
+    top = f"{SMALL_MACHINE}; import numpy; FRAMEWORK = numpy.ones(150 << 17)"
+    adapter = write_adapter(tmp_path, members="def __init__(self): time.sleep(0.5)", top=top)
+    (run,) = run_cases(rows_of_width(*range(2, 22)), Plan([adapter], policy=Policy(jobs=6)))
+    assert [row["status"] for row in run.rows] == ["pass"] * 20
 
 
 def test_large_cases_take_turns_and_one_that_cannot_fit_says_so(tmp_path):
@@ -73,6 +81,7 @@ def test_absurd_lines_under_a_cap(tmp_path):
         done = capped(tmp_path, *command)
         assert done.returncode == 2
         assert "emory" in done.stderr
+    assert not any((tmp_path / "opconform-vectors").iterdir())
 
 
 @pytest.mark.parametrize(
@@ -82,6 +91,7 @@ def test_absurd_lines_under_a_cap(tmp_path):
         "conv x=99999x99999x99999 w=1x99999x1",
         f"conv x=1x1x3 w=1x1x1 pad={10**17}",
         f"prelu x={'2x' * 49}2 w=1",
+        "conv_transpose x=1x1x2 w=1x1000x1 stride=60000000 pad=30000000",
         "prelu x=2 x=3 w=1",
     ],
 )

@@ -106,6 +106,19 @@ def test_a_bad_file(tmp_path, content, words):
         find_layers(tmp_path / "m.onnx")
 
 
+def test_a_model_with_any_one_bit_flipped_is_read_or_refused(tmp_path):
+    whole, refused = small_net().SerializeToString(), 0
+    for place in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 0x80 >> place % 8
+        (tmp_path / "model.onnx").write_bytes(damaged)
+        try:
+            assert all(layer.label.encode() for layer in find_layers(tmp_path / "model.onnx"))
+        except UsageError:
+            refused += 1
+    assert 0 < refused < len(whole)
+
+
 def test_a_bad_option(cli):
     assert "like batch=1" in cli("model", "m.onnx", "--dim", "batch", status=2).output
 

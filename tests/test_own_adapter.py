@@ -49,6 +49,16 @@ def test_debugging_shows_prints_breakpoints_and_where_the_kernel_raised(tmp_path
     assert f'File "{adapter}"' in done.stderr
 
 
+def test_debugging_does_not_invent_a_device(cli, tmp_path):
+    options = ("--backend", write_adapter(tmp_path), "--device", "cuda", "--debug")
+    assert "unknown device 'cuda'" in cli("check", LINES[0], *options, status=2).output
+
+
+def test_devices_must_be_a_list(cli, tmp_path):
+    adapter = write_adapter(tmp_path, members="devices = classmethod(lambda cls: 'cpu')")
+    assert "not a list of names" in cli("check", LINES[0], "--backend", adapter, status=2).output
+
+
 def test_the_script_of_an_adapter_in_a_package(cli, tmp_path):
     (package := tmp_path / "mine").mkdir()
     (package / "kernel.py").write_text("def prelu(x, w): return (x > 0) * x + (x < 0) * w * x")

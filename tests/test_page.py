@@ -135,7 +135,7 @@ def test_filters_narrow_the_cases_and_survive_a_reload(visit):
 def test_filters_narrow_the_findings(visit):
     page = visit(op="prelu")
     expect(page.locator("#findings li:visible code")).to_have_text([REFUSED])
-    page.get_by_label("Backend", exact=True).select_option("sound 0 (cpu)")
+    page.get_by_label("Backend", exact=True).select_option("sound (cpu)")
     expect(page.get_by_text("No finding matches")).to_be_visible()
 
 

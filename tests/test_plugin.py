@@ -53,6 +53,24 @@ def test_selecting_and_stopping(run_pytest):
     assert "did you mean 'torch'" in run_pytest(backend="troch", status=2)
 
 
+def test_a_hopeless_or_lost_backend_stops_the_session(run_pytest, tmp_path):
+    write_cases(tmp_path, rows_of_width(*range(2, 500)))
+    assert "stopped early" in run_pytest(backend=write_adapter(tmp_path, "os.abort()"), status=1)
+    top = f"WEDGED = {str(tmp_path / 'wedged')!r}"
+    members = "def __init__(self):\n    if os.path.exists(WEDGED): raise OSError('device lost')"
+    lost = write_adapter(tmp_path, "open(WEDGED, 'w'); os.abort()", members, top)
+    write_cases(tmp_path, rows_of_width(2))
+    output = run_pytest(backend=lost, status=2)
+    assert "crash on mine" in output
+    assert "device lost" in output
+
+
+def test_a_report_that_cannot_be_written_is_no_finding(run_pytest, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "newer.opconform.jsonl").write_text('{"run": {"format": 2}}')
+    assert "upgrade opconform" in run_pytest("-k", "prelu", f"--out={out}", status=2)
+
+
 def test_serial_sharded_and_distributed_runs_hold_the_same_rows(run_pytest, cli, tmp_path):
     command = ("run", "--backend", "mine.py", "--cases", "my.cases", "--shrink-seconds", 0)
     cli(*command, "--out", "serial", status=1)

@@ -6,8 +6,9 @@ import pytest
 from kernels import write_adapter
 
 from opconform import parse_case
+from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
-from opconform.engine.session import Plan, run_cases
+from opconform.engine.session import run_cases
 from opconform.store import read_runs
 from opconform.suites.profiles import profile
 from opconform.syntax import read_cases

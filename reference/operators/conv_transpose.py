@@ -37,7 +37,7 @@ class ConvTranspose(Conv):
     }
     forward = staticmethod(maths.conv_transpose)
     backward = staticmethod(maths.conv_transpose_gradients)
-    meets_padding: ClassVar[dict[str, str]] = {"y": "w", "dx": "w", "dw": "x"}
+    meets_padding: ClassVar = [*Conv.meets_padding, ("dw", "x")]
 
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
         axes = zip(call.output_pad, call.stride, call.dilation, strict=True)

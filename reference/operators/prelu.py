@@ -68,8 +68,11 @@ def prelu(x: Array, w: Array) -> Array:
 
 def prelu_gradients(x: Array, w: Array, dy: Array) -> tuple[Array, Array]:
     dx = np.where(x > 0, dy, per_channel(w, x) * dy)
-    terms = np.where(x >= 0, 0.0, x * dy)
-    return dx, terms.sum().reshape(1) if w.size == 1 else channel_sums(terms)
+    return dx, slope_sums(np.where(x >= 0, 0.0, x * dy), w)
+
+
+def slope_sums(terms: Array, w: Array) -> Array:
+    return terms.sum().reshape(1) if w.size == 1 else channel_sums(terms)
 
 
 class PReLU(Operator):
@@ -153,6 +156,9 @@ class PReLU(Operator):
         yield Answer("gradient_at_zero=one", "dx", kink, right)
         middle, reach = (left + right) / 2, np.abs(left - right) / 2
         yield Answer("gradient_at_zero=between", "dx", kink, middle, reach)
+        if not np.isfinite(right).all():  # The sum may skip x > 0, or multiply its dy by zero.
+            multiplied = slope_sums(right * np.minimum(x, 0), inputs["w"])
+            yield Answer("", "dw", np.isnan(multiplied), np.nan)
         if np.isnan(x).any():  # NaN is on neither side of zero, so a kernel may take either branch.
             for choice, value in {"slope": left, "one": right, "nan": right * np.nan}.items():
                 yield Answer(f"gradient_at_nan={choice}", "dx", np.isnan(x), value)

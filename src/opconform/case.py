@@ -13,7 +13,9 @@ DTYPES = ("float32", "float16", "bfloat16", "float64", "int32")
 LAYOUTS = ("contiguous", "channels_last", "sliced", "broadcast")
 LAYOUT_KEYS = ("layout", "w_layout", "dy_layout")
 TYPES = ("tensor", "list")
-DATA = ("exact", "real", "positive", "wide", "sparse", "special", "special_w", "ramp")
+#: Each kind of special data, and the input that has the special values.
+SPECIAL_DATA = {"special": "x", "special_w": "w", "special_dy": "dy"}
+DATA = ("exact", "real", "positive", "wide", "sparse", *SPECIAL_DATA, "ramp")
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Case(Call):
     @property
     def numeric_clause(self) -> Clause:
         """The clause that this kind of data puts to the test."""
-        if self.data.startswith("special"):
+        if self.data in SPECIAL_DATA:
             return clauses.SPECIAL
         return clauses.EXACT if self.integral else clauses.PRECISION
 

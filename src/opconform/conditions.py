@@ -83,19 +83,19 @@ def _check_comparison(fact: ast.expr, other: ast.expr, whole: ast.Compare) -> No
     """Refuse what could never hold, such as `stride == 2` or `dtype == "half"`."""
     if not isinstance(fact, ast.Name):
         return
-    membership = isinstance(whole.ops[0], ast.In | ast.NotIn)
-    number = isinstance(other, ast.Constant) and isinstance(other.value, int)
-    if number and not membership and fact.id in (*_TUPLES, "pad"):
-        name = "before" if fact.id == "pad" else fact.id
-        raise UsageError(
-            f"{ast.unparse(whole)!r} compares several numbers with one: "
-            f"use {name}[-1], max({name}) or a tuple"
-        )
-    if fact.id in _CHOICES and fact is whole.left:
-        for item in getattr(other, "elts", [] if membership else [other]):
-            text = getattr(item, "value", None)
-            if isinstance(text, str) and text not in _CHOICES[fact.id]:
-                raise unknown(fact.id, text, _CHOICES[fact.id])
+    if not isinstance(whole.ops[0], ast.In | ast.NotIn):
+        others = [other]
+    else:
+        others = getattr(other, "elts", []) if fact is whole.left else []
+    for value in (node.value for node in others if isinstance(node, ast.Constant)):
+        if isinstance(value, int) and fact.id in (*_TUPLES, "pad"):
+            name = "before" if fact.id == "pad" else fact.id
+            raise UsageError(
+                f"{ast.unparse(whole)!r} compares several numbers with one: "
+                f"use {name}[-1], max({name}) or a tuple"
+            )
+        if isinstance(value, str) and value not in _CHOICES.get(fact.id, [value]):
+            raise unknown(fact.id, value, _CHOICES[fact.id])
 
 
 class _ReadFromCase(ast.NodeTransformer):

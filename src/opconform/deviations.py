@@ -108,7 +108,7 @@ def stale_examples(deviations: Iterable[Deviation], rows: Sequence[Row]) -> list
 
 
 def user_files(given: Iterable[Path]) -> list[Path]:
-    return [*given, *filter(Path.is_file, [USER_FILE])]
+    return [path.absolute() for path in (*given, *filter(Path.is_file, [USER_FILE]))]
 
 
 def read_deviations(paths: Iterable[Path]) -> list[Deviation]:

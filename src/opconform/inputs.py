@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import Case
+from opconform.case import SPECIAL_DATA, Case
 from opconform.reference.bounds import Expectation, Nature
 from opconform.reference.call import Array, Arrays, Shape
 from opconform.reference.formats import FORMATS, Format
@@ -121,9 +121,9 @@ class _Source:
             return _representable(np.resize(case.slope, count), format)
         if case.data == "exact":
             return self._exact(name, count)
-        if case.data.startswith("special"):
+        if case.data in SPECIAL_DATA:
             values = self._integers(name, count, 2)
-            if name == ("x" if case.data == "special" else "w"):
+            if name == SPECIAL_DATA[case.data]:
                 self._plant_specials(name, values, format)
             return values
         if case.data == "ramp":
@@ -171,7 +171,8 @@ class _Source:
         """Few enough that about half of the outputs stay ordinary."""
         if not values.size:
             return
-        count = max(values.size // (2 * self.forward_terms), 1)
+        terms = max(self.terms["dx"], self.depth["dy"]) if name == "dy" else self.forward_terms
+        count = max(values.size // (2 * terms), 1)
         turn, *places = self._words(f"{name} places", count + 1, "<u4").tolist()
         specials = np.roll([np.nan, np.inf, -np.inf], turn % 3)
         if name == "x":

@@ -89,16 +89,21 @@ def read_run(path: Path) -> Run:
         nameless = Header(backend=path.name, device="unknown", id=path.name)
         return Run(nameless, end=End(stopped=stopped))
     run, damaged = Run(header), []
+    pending: dict[str, Row] = {}
     for number, line in enumerate(lines, 2):
         record = _record(line)
-        if _is_row(record) and record["status"] in _STATUSES:
+        if _sound_row(record):
             run.rows.append(record)
+            pending.pop(record["case"], None)
+        elif _sound_row(record.get("pending")):
+            pending[record["pending"]["case"]] = record["pending"]
         elif _sound_finding(record.get("finding")):
             run.findings.append(record["finding"])
         elif _is_end(record.get("end")):
             run.end = record["end"]
         elif line.strip():
             damaged.append(number)
+    run.rows += pending.values()  # The run was killed before their retries finished.
     if damaged:
         problem = f"{len(damaged)} damaged lines in {path}, from line {damaged[0]}"
         run.end["stopped"] = "; ".join(filter(None, [run.end.get("stopped"), problem]))
@@ -111,6 +116,10 @@ def _sound_header(header: Any) -> bool:
         and "format" in header
         and bool(re.fullmatch(r"[0-9]{1,6}/[0-9]{1,6}", header.get("shard", "1/1")))
     )
+
+
+def _sound_row(row: Any) -> bool:
+    return _is_row(row) and row["status"] in _STATUSES
 
 
 def _sound_finding(finding: Any) -> bool:

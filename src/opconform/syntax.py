@@ -86,12 +86,7 @@ def _check_size(case: Case) -> None:
     if (axes := max(len(case.x), len(case.w))) > MAX_AXES:
         raise UsageError(f"the case is too large: {axes} axes, and the limit is {MAX_AXES}")
     shapes = {"x": case.x, "w": case.w, "bias": case.bias or (), "the output": case.output_shape}
-    if case.stride:
-        unpadded = zip(case.out if case.transposed else case.size, case.padding, strict=True)
-        shapes["the padded tensor"] = (
-            *case.x[:2],
-            *(n + abs(a) + abs(b) for n, (a, b) in unpadded),
-        )
+    shapes["the padded tensor"] = case.padded_shape
     for name, shape in shapes.items():
         if (elements := prod(n or 1 for n in shape)) > MAX_ELEMENTS:
             raise UsageError(

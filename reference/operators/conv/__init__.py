@@ -31,8 +31,8 @@ class Conv(Operator):
     }
     forward = staticmethod(maths.conv)
     backward = staticmethod(maths.conv_gradients)
-    #: For each output, the input that an implementation may multiply by padding or inserted zeros.
-    meets_padding: ClassVar[dict[str, str]] = {"y": "w", "dx": "w"}
+    #: Outputs, each with an input that an implementation may multiply by padding or inserted zeros.
+    meets_padding: ClassVar = [("y", "w"), ("dx", "w"), ("dw", "dy")]
 
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
         if len(call.x) != len(call.w) or not call.rank:
@@ -137,7 +137,7 @@ class Conv(Operator):
         return rounded
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
-        for output, name in self.meets_padding.items():
+        for output, name in self.meets_padding:
             if output not in values or (finite := np.isfinite(inputs[name])).all():
                 continue
             met, total = self._encounters(call, inputs, name, output)

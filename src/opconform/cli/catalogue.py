@@ -9,7 +9,8 @@ from typer import Option
 
 from opconform.cli import terminal
 from opconform.engine import registry
-from opconform.engine.session import Plan, open_targets
+from opconform.engine.plan import Plan
+from opconform.engine.targets import open_targets
 from opconform.suites import profiles
 from opconform.suites.coverage import coverage
 

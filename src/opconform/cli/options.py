@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from opconform import machine
+from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
-from opconform.engine.session import Plan
 from opconform.selection import comma_separated
 
 RESULTS = Path("opconform-results")

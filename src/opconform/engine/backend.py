@@ -6,8 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 from multiprocessing import Pipe
 from pathlib import Path
@@ -64,7 +64,14 @@ class Backend:
             start_new_session=True,  # Ctrl-C is for the main process, which then closes this one.
         )
         far_end.close()
-        self._pipe.send((spec, self.name, None if deviations is None else user_files(deviations)))
+        # An adapter may change directory as it is imported.
+        self._pipe.send(
+            (
+                registry.absolute(spec),
+                self.name,
+                None if deviations is None else user_files(deviations),
+            )
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -92,10 +99,23 @@ class Backend:
         return header | context(deviations) | {"spec": self.spec}, deviations
 
     def check(
-        self, device: str, lines: list[str], policy: Policy, deadline: float | None = None
+        self,
+        device: str,
+        lines: list[str],
+        policy: Policy,
+        deadline: float | None = None,
+        suspect: Callable[[Row], None] = lambda _: None,
     ) -> Generator[list[Row], None, None]:
-        """Rows for canonical lines, as they finish, until the `time.monotonic()` deadline."""
-        return self._request(("check", device, lines, policy), deadline)
+        """Rows for canonical lines, as they finish, until the `time.monotonic()` deadline.
+
+        `suspect` gets each failure as its retry begins, since that may never finish.
+        """
+        with closing(self._request(("check", device, lines, policy), deadline)) as replies:
+            for reply in replies:
+                if isinstance(reply, list):
+                    yield reply
+                else:
+                    suspect(reply)
 
     def script(self, device: str, line: str) -> str:
         """A standalone script that makes the case's call and judges it."""

@@ -3,7 +3,7 @@
 from math import prod
 
 from opconform import machine
-from opconform.case import Case
+from opconform.case import SPECIAL_DATA, Case
 
 #: The measured peak of judging, in bytes for each element of the inputs and outputs.
 ORDINARY_BYTES, SPECIAL_BYTES = 48, 88
@@ -11,8 +11,8 @@ ORDINARY_BYTES, SPECIAL_BYTES = 48, 88
 
 def footprint(case: Case) -> int:
     shapes = [shape for shape, _ in case.operands.values()] + [case.output_shape]
-    elements = sum(map(prod, shapes)) * (2 if case.grad else 1)
-    return elements * (SPECIAL_BYTES if case.data.startswith("special") else ORDINARY_BYTES)
+    elements = max(sum(map(prod, shapes)), prod(case.padded_shape)) * (2 if case.grad else 1)
+    return elements * (SPECIAL_BYTES if case.data in SPECIAL_DATA else ORDINARY_BYTES)
 
 
 def too_large(case: Case) -> str | None:

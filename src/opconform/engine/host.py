@@ -19,7 +19,8 @@ from opconform.deviations import read_deviations
 from opconform.engine import registry
 from opconform.engine.checker import describe_error
 from opconform.engine.pool import Policy, Pool
-from opconform.engine.worker import Setup, Worker
+from opconform.engine.serving import Setup
+from opconform.engine.worker import HOST_ONLY, Worker
 from opconform.errors import BackendError, UsageError
 from opconform.judge.verdict import new_row
 from opconform.repro.script import write_script
@@ -35,6 +36,7 @@ class Host:
         self, pipe: Connection, spec: str, name: str, deviation_files: list[Path] | None
     ) -> None:
         self.pipe = pipe
+        HOST_ONLY.add(pipe)
         try:
             self.adapter = registry.load(spec)
         except BackendError:
@@ -62,7 +64,7 @@ class Host:
         pool = self._pool(device)
         yield pool.header, pool.deviations
 
-    def check(self, device: str, lines: list[str], policy: Policy) -> Iterator[list[Row]]:
+    def check(self, device: str, lines: list[str], policy: Policy) -> Iterator[list[Row] | Row]:
         if policy.sampled and (n := self.adapter.sample) > 1:
             reason = f"this slow mode runs 1 in {n} of a profile's calls; --cases runs any"
             left_out = {line for line in lines if crc32(call_of(line).encode()) % n}

@@ -5,12 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 from opconform.case import call_of
 from opconform.deviations import mark_known
 from opconform.engine import budget
-from opconform.engine.worker import START_LIMIT, Setup, Task, Worker
+from opconform.engine.serving import Setup
+from opconform.engine.worker import START_LIMIT, Task, Worker
 from opconform.errors import BackendError
 from opconform.judge.verdict import new_row
 from opconform.results import Row, unexpected
@@ -42,11 +42,12 @@ class Pool:
         self.waiting: deque[Task] = deque()
         self.lonely: deque[Task] = deque()  # these need a fresh worker each
         self.heavy: deque[Task] = deque()  # so do these, and there is memory for one at a time
+        self.suspects: list[Row] = []
 
     def run(
         self, lines: list[str], policy: Policy, cancelled: Callable[[], bool]
-    ) -> Iterator[list[Row]]:
-        """Yield rows as they come."""
+    ) -> Iterator[list[Row] | Row]:
+        """Yield lists of finished rows. A failure that awaits its retry comes first, by itself."""
         (self.lonely if policy.alone else self.waiting).extend(map(Task, lines))
         try:
             while not cancelled() and self._feed(policy):
@@ -54,14 +55,24 @@ class Pool:
                     time.sleep(0.004)  # Waking for every row would take a tenth of a core.
                 busy = [worker for worker in self.workers if worker.tasks]
                 select.select([end for w in busy for end in (w.pipe, w.stderr)], [], [], 0.1)
-                yield [row for worker in busy for row in self._collect(worker, policy)]
-            unfinished = chain(self.lonely, self.heavy, *(worker.tasks for worker in self.workers))
-            yield [task.first for task in unfinished if task.first]  # Failures that got no retry.
+                rows: list[Row] = []
+                try:
+                    for worker in busy:
+                        rows += self._collect(worker, policy)
+                except BackendError:  # A new worker has not started, but these results stand.
+                    yield from self._news(rows)
+                    raise
+                yield from self._news(rows)
         finally:
             for worker in [worker for worker in self.workers if worker.tasks]:
                 self._dismiss(worker)
             for queue in (self.waiting, self.lonely, self.heavy):
                 queue.clear()
+
+    def _news(self, rows: list[Row]) -> Iterator[list[Row] | Row]:
+        suspects, self.suspects = self.suspects, []
+        yield from suspects
+        yield rows
 
     def _feed(self, policy: Policy) -> bool:
         """Hand out work, and say whether any is outstanding."""
@@ -151,6 +162,7 @@ class Pool:
             yield task.first
         elif policy.retry and unexpected(row):
             self.lonely.append(Task(task.line, row))
+            self.suspects.append(row)
         else:
             yield row
 

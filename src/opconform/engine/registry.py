@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 import shlex
 import sys
+from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, distributions, entry_points
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -73,6 +74,11 @@ def name_of(spec: str) -> str:
     return attribute or spec
 
 
+def absolute(spec: str) -> str:
+    return str(Path(spec).absolute()) if spec.partition(":")[0].endswith(".py") else spec
+
+
+@cache  # A forked worker finds it loaded.
 def load(spec: str) -> type[Adapter]:
     place, _, attribute = spec.partition(":")
     if spec in builtin():
@@ -88,6 +94,13 @@ def load(spec: str) -> type[Adapter]:
     if wrong := [dtype for dtype in names if not isinstance(dtype, str) or dtype not in DTYPES]:
         raise BackendError(f"{spec} has {wrong[0]!r} in dtypes; the names are {', '.join(DTYPES)}")
     return found
+
+
+def devices_of(kind: type[Adapter]) -> list[str]:
+    names = kind.devices()
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"devices() returned {names!r}, not a list of names")
+    return list(names)
 
 
 def start(kind: type[Adapter], device: str) -> Adapter:

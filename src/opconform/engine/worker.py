@@ -1,37 +1,37 @@
-"""A worker process, seen from both ends of its pipe."""
+"""The host's handle on one worker process."""
 
 import multiprocessing
 import os
+import pickle
 import select
-import signal
+import socket
+import struct
 import sys
 import time
-import warnings
 from collections import deque
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from opconform import machine
-from opconform.case import call_of
-from opconform.deviations import Deviation, mark_known
-from opconform.engine import budget, registry
-from opconform.engine.checker import Checker, describe_error, introduce
-from opconform.errors import BackendError, UsageError
-from opconform.judge.verdict import new_row
-from opconform.results import Row, failed
-from opconform.syntax import parse_case
+from opconform.engine.serving import Setup, serve
+from opconform.errors import BackendError
+from opconform.results import Row
 
 #: Seconds that a framework may take to start on a device.
 START_LIMIT = 180.0
+#: A backend can write to any descriptor. Its text then passes for the length of a message, which
+#: is either past this many bytes, or never arrives whole in this many seconds.
+MESSAGE_BYTES, MESSAGE_SECONDS = 1 << 24, 10
+
+#: The host's ends of its pipes, which a forked worker must not keep.
+HOST_ONLY: WeakSet[Connection] = WeakSet()
 
 
-@dataclass(frozen=True)
-class Setup:
-    spec: str
-    name: str
-    deviations: list[Deviation]
-    forks: bool
+def _start(*arguments: Any) -> None:
+    for pipe in HOST_ONLY:
+        pipe.close()
+    serve(*arguments)
 
 
 class Task(NamedTuple):
@@ -39,62 +39,19 @@ class Task(NamedTuple):
     first: Row | None = None  # the failure that this is a retry of
 
 
-def _serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection) -> None:
-    """Say what is running, and then answer each batch of lines."""
-    os.setpgid(0, 0)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host's handler is not for its forks.
-    machine.die_with_parent()
-    os.dup2(stderr.fileno(), 2)
-    warnings.simplefilter("ignore")  # They would pass for the last words of a later crash.
-    try:
-        kind = registry.load(setup.spec)
-        if device is None:  # Even asking for devices starts CUDA, which rules out forking.
-            return pipe.send(kind.devices())
-        adapter = registry.start(kind, device)
-        header = introduce(adapter, setup.name)
-    except Exception as error:
-        return pipe.send(BackendError(f"the adapter {setup.spec} failed: {describe_error(error)}"))
-    deviations = [entry for entry in setup.deviations if entry.applies_to(header)]
-    pipe.send((header, deviations))
-    try:
-        _answer(Checker(adapter, heartbeat=lambda: pipe.send(None)), deviations, pipe)
-    except UsageError as error:  # A deviation's condition is at fault, which is no crash.
-        pipe.send(BackendError(str(error)))
-
-
-def _answer(checker: Checker, deviations: list[Deviation], pipe: Connection) -> None:
-    """For each line, send its row (None if there is no room for it), and whether to carry on."""
-    corrupting = [entry for entry in deviations if entry.corrupts_memory]
-    tainted = False
-    while True:
-        lines, room = pipe.recv()
-        for line, following in zip(lines, [*lines[1:], ""], strict=True):
-            case = parse_case(line)
-            if room is not None and budget.footprint(case) > room:
-                pipe.send((None, True))
-                continue
-            reason = room is None and budget.too_large(case)
-            row = new_row(case, "unsupported", reason) if reason else checker.check(case)
-            if failed(row):
-                mark_known(case, row, deviations)
-            tainted |= row["status"] != "unsupported" and any(d.covers(case) for d in corrupting)
-            # A tainted worker may still run the same call on other data: it has the same fault.
-            carry_on = checker.sound() and not (tainted and call_of(following) != call_of(line))
-            pipe.send((row, carry_on))
-            if not carry_on:
-                return
-
-
 class Worker:
-    """The host's handle on one worker."""
-
     def __init__(self, setup: Setup, device: str | None, single_use: bool = False) -> None:
         context: Any = multiprocessing.get_context(
             "fork" if setup.forks and sys.platform == "linux" else "spawn"
         )
         self.pipe, far_end = context.Pipe()
         self.stderr, stderr = context.Pipe(duplex=False)
-        self.process = context.Process(target=_serve, args=(setup, device, far_end, stderr))
+        HOST_ONLY.update((self.pipe, self.stderr))
+        with socket.socket(fileno=os.dup(self.pipe.fileno())) as end:
+            end.setsockopt(
+                socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", MESSAGE_SECONDS, 0)
+            )
+        self.process = context.Process(target=_start, args=(setup, device, far_end, stderr))
         self.process.start()
         far_end.close()
         stderr.close()
@@ -104,7 +61,7 @@ class Worker:
         self.room: int | None = 0
         self.ready = False
         self.heard = time.monotonic()
-        self._baseline = 0  # its memory once it had started
+        self._baseline = machine.resident_bytes(os.getpid())  # It starts as a copy of the host.
         self._last_words = b""
 
     def give(self, tasks: list[Task], room: int | None) -> None:
@@ -126,8 +83,8 @@ class Worker:
                 return None
             raise EOFError
         try:
-            message = self.pipe.recv()
-        except OSError:
+            message = pickle.loads(self.pipe.recv_bytes(MESSAGE_BYTES))
+        except Exception:  # Anything but a message means that it is gone, or beyond trust.
             raise EOFError from None
         if isinstance(message, BackendError):
             raise message
@@ -147,7 +104,7 @@ class Worker:
         return message
 
     def greeted(self) -> None:
-        self.ready, self._baseline = True, self.growth()
+        self.ready, self._baseline = True, machine.resident_bytes(self.process.pid)
         self._listen()
         self._last_words = b""
 
@@ -155,7 +112,11 @@ class Worker:
         return machine.resident_bytes(self.process.pid) - self._baseline
 
     def obituary(self) -> str:
-        self.process.join(2)
+        deadline = time.monotonic() + 2  # `join` relies on a descriptor that the backend can spoil.
+        while self.process.is_alive():
+            if time.monotonic() > deadline:
+                return "closed or wrote to a file descriptor that is not its own"
+            time.sleep(0.001)
         self._listen()
         return machine.obituary(self.process.exitcode, self._last_words)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import LAYOUT_KEYS, Case
+from opconform.case import LAYOUT_KEYS, SPECIAL_DATA, Case
 from opconform.inputs import expect, make_inputs, make_signs
 from opconform.judge.comparison import Comparison, identical
 from opconform.judge.location import locate
@@ -41,7 +41,7 @@ class Diagnosis:
         if self.rerun:
             if bits and name not in self._wrong_on_integers:
                 return "precision", about + self._lost_bits(name, bits)
-            if self.case.data.startswith("special") and name not in self._wrong_when_ordinary:
+            if self.case.data in SPECIAL_DATA and name not in self._wrong_when_ordinary:
                 return "special_values", f"it is right without the special values; {where}"
         if (self.rerun or convincing) and (mistake := self.mistake(name)):
             return mistake.id, about + mistake.text + (f"; {where}" if mistake.local else "")

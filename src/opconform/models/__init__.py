@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from opconform.engine.session import Plan
+from opconform.engine.plan import Plan
 from opconform.errors import UsageError
 from opconform.models.checking import ModelCheck, check_layers
 from opconform.models.layers import Layer
@@ -56,7 +56,13 @@ def find_layers(
             raise UsageError("reading a model needs ONNX: try pip install onnx")
         from opconform.models.onnx_layers import onnx_layers
 
-        return onnx_layers(model, dims or {}, shapes or {})
+        try:
+            return onnx_layers(model, dims or {}, shapes or {})
+        except UsageError:
+            raise
+        except (TypeError, ValueError) as error:  # A model can parse, yet hold nonsense.
+            name = "the model" if _is(model, "onnx", "ModelProto") else model
+            raise UsageError(f"{name} is damaged: {error}") from None
     if dims or shapes:
         raise UsageError("dims and shapes are for ONNX models: give an example input instead")
     if _is(model, "keras", "Layer"):  # First, since Keras on torch makes torch modules.

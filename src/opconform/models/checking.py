@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from opconform.engine.session import Plan, Triage, Watcher, exit_status, run_cases
+from opconform.engine.plan import Plan
+from opconform.engine.session import Triage, Watcher, exit_status, run_cases
 from opconform.errors import UsageError
 from opconform.explain import explain
 from opconform.judge.verdict import new_row

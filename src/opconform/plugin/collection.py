@@ -12,8 +12,9 @@ from typing import Any
 import pytest
 
 from opconform import machine
+from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
-from opconform.engine.session import Plan, Target, open_targets
+from opconform.engine.targets import Target, open_targets
 from opconform.errors import BackendError, UsageError
 from opconform.explain import explain
 from opconform.results import Row
@@ -61,6 +62,7 @@ class Collection:
         self.stream: Generator[list[Row], None, None] | None = None
         self.ordered: set[tuple[str, str]] = set()
         self.arrived: dict[tuple[str, str], Row] = {}
+        self.suspects: dict[tuple[str, str], Row] = {}
 
     @cached_property
     def selection(self) -> tuple[str, list[str], list[Target]] | str:
@@ -97,15 +99,17 @@ class Collection:
 
     def row(self, check: Check) -> Row:
         key = (check.target.name, check.line)
-        if key not in self.ordered:
-            self._order(check)
-        assert self.stream
-        while key not in self.arrived:
-            try:
+        try:
+            if key not in self.ordered:
+                self._order(check)
+            assert self.stream
+            while key not in self.arrived:
                 self.arrived |= {(key[0], row["case"]): row for row in next(self.stream)}
-            except BackendError:
-                self.ordered.clear()
+        except BackendError as error:  # Every later check would fail for no fault of its own.
+            check.session.shouldstop = f"{key[0]} cannot go on: {error}"
+            if key not in self.suspects:
                 raise
+            return self.suspects[key]
         self.ordered.remove(key)
         return self.arrived.pop(key)
 
@@ -124,7 +128,12 @@ class Collection:
             self.stream.close()
         option, jobs = self.config.option, 1 if self.distributed else machine.cores()
         policy = Policy(jobs, option.check_timeout, sampled=not option.cases)
-        self.stream = check.target.backend.check(check.target.header["device"], lines, policy)
+
+        def suspect(row: Row) -> None:
+            self.suspects[check.target.name, row["case"]] = row
+
+        device = check.target.header["device"]
+        self.stream = check.target.backend.check(device, lines, policy, suspect=suspect)
         self.ordered = {(check.target.name, line) for line in lines}
 
     @pytest.hookimpl(wrapper=True)

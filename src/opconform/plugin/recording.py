@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from opconform.deviations import Deviation
-from opconform.engine.session import Plan, Recorder, exit_status
+from opconform.engine.plan import Plan
+from opconform.engine.recorder import Recorder
+from opconform.engine.session import exit_status
 from opconform.errors import UsageError
 from opconform.explain import staleness
 from opconform.results import Run, nothing_checked
@@ -26,12 +28,22 @@ class Recording:
                 recorder = Recorder(parcel["header"], plan, parcel["planned"])
                 deviations = [Deviation(**entry) for entry in parcel["deviations"]]
                 self.recorders[parcel["target"]] = recorder, deviations
-            self.recorders[parcel["target"]][0].add([parcel["row"]])
+            recorder, _ = self.recorders[parcel["target"]]
+            recorder.add([parcel["row"]])
         except UsageError as error:
             self.recorders.clear()
             pytest.exit(str(error), returncode=2)
+        if reason := recorder.reason_to_stop():
+            pytest.exit(f"{parcel['target']} {reason}", returncode=1)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        try:
+            self._conclude(session)
+        except UsageError as error:
+            session.exitstatus = 2
+            self.notes.append(str(error))
+
+    def _conclude(self, session: pytest.Session) -> None:
         runs = [self._finish(*entry) for entry in self.recorders.values()]
         if runs and exit_status(runs) == 2:
             session.exitstatus = 2
@@ -48,6 +60,7 @@ class Recording:
 
     def _finish(self, recorder: Recorder, deviations: list[Deviation]) -> Run:
         complete = len(recorder.run.rows) >= recorder.run.header["planned"]
-        run = recorder.finish(deviations, "" if complete else "pytest stopped early")
+        stopped = "" if complete else recorder.reason_to_stop() or "pytest stopped early"
+        run = recorder.finish(deviations, stopped)
         self.notes += staleness(run)
         return run

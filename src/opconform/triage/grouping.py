@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opconform.conditions import condition
 from opconform.engine.pool import Policy
-from opconform.engine.session import Target
+from opconform.engine.targets import Target
 from opconform.errors import BackendError
 from opconform.findings import finding, group, simplicity, symptom, worst_first
 from opconform.results import FAILURES, Finding, Row, failed

@@ -8,8 +8,10 @@ from dataclasses import replace
 from itertools import count
 
 from opconform.case import Case
-from opconform.engine.session import Plan, Recorder, Target, Watcher, open_targets
-from opconform.errors import BackendError
+from opconform.engine.plan import Plan
+from opconform.engine.recorder import Recorder
+from opconform.engine.session import Watcher, run_lines
+from opconform.engine.targets import Target, open_targets
 from opconform.findings import symptom
 from opconform.results import Row, Run, unexpected
 from opconform.suites.design.dice import Dice
@@ -36,30 +38,26 @@ def hunt(plan: Plan, seconds: float, seed: int, watch: Watcher) -> list[Run]:
         targets = list(open_targets(plan, stack))
         for done, target in enumerate(targets):
             share = (end - time.monotonic()) / (len(targets) - done)
-            with Recorder(target.header, plan, planned=0) as recorder:
+            limit = plan.policy.time_limit or max(min(HANG_SECONDS, share / 10), 2)
+            impatient = replace(plan, policy=replace(plan.policy, time_limit=limit))
+            with Recorder(target.header, impatient, planned=0) as recorder:
                 runs.append(_hunt(target, recorder, share, seed, watch))
     return runs
 
 
 def _hunt(target: Target, recorder: Recorder, seconds: float, seed: int, watch: Watcher) -> Run:
-    plan = recorder.plan
     if not target.backend:
         return recorder.finish(stopped=target.problem)
     end, rows = time.monotonic() + seconds, recorder.run.rows
-    limit = plan.policy.time_limit or max(min(HANG_SECONDS, seconds / 10), 2)
-    policy = replace(plan.policy, time_limit=limit)
     watch(recorder.run, [])
-    try:
-        for lines in rounds(seed, rows):
-            deadline = end - min(SHRINKING[0] * seconds, SHRINKING[1]) * any(map(unexpected, rows))
-            if time.monotonic() >= deadline:
-                break
-            for batch in target.backend.check(target.header["device"], lines, policy, deadline):
-                recorder.add(batch)
-                watch(recorder.run, batch)
-        return recorder.finish(findings=triage(target, rows, policy, end - time.monotonic()))
-    except BackendError as error:
-        return recorder.finish(stopped=str(error))
+    for lines in rounds(seed, rows):
+        deadline = end - min(SHRINKING[0] * seconds, SHRINKING[1]) * any(map(unexpected, rows))
+        if time.monotonic() >= deadline:
+            break
+        if stopped := run_lines(target, recorder, lines, watch, deadline):
+            return recorder.finish(stopped=stopped)
+    findings = triage(target, rows, recorder.plan.policy, end - time.monotonic())
+    return recorder.finish(findings=findings)
 
 
 def rounds(seed: int, rows: list[Row]) -> Iterator[list[str]]:
@@ -91,5 +89,7 @@ def _fresh(dice: Dice) -> list[Case]:
         return [parse_case(dice.pick(family.boundary_cases(case) or [case]).line)]
     if dice.chance(0.75):
         return [case]
-    data = dice.pick(("real", "real", "special", "special_w", "positive"))
+    data = dice.pick(
+        ("real", "real", "special", "special_w", "positive", *["special_dy"] * case.grad)
+    )
     return [case, replace(case, data=data)]

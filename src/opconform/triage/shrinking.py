@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from opconform.case import Case
 from opconform.engine.pool import Policy
-from opconform.engine.session import Target
+from opconform.engine.targets import Target
+from opconform.errors import BackendError
 from opconform.findings import symptom
 from opconform.results import Row, failed
 from opconform.syntax import parse_case
@@ -52,7 +53,7 @@ class Shrinker:
                 if seeds > 1 or not self._lucky(row, same):
                     return row, self._needs(_case(row), seeds, same)
                 seeds = SEEDS
-        except OutOfTime:
+        except (OutOfTime, BackendError):  # The failure stands, even if the backend is lost.
             return row, None
 
     def _lucky(self, row: Row, same: Callable[[Row], bool]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from opconform.case import DATA, DTYPES, LAYOUTS, Case
+from opconform.case import DATA, DTYPES, LAYOUTS, SPECIAL_DATA, Case
 from opconform.conditions import condition
 from opconform.reference.call import NAMED_PADDING, PAD_MODES
 
@@ -31,8 +31,8 @@ EXTRAS = {
         for layout in LAYOUTS[1:]
     },
     "gradients": "grad",
-    "special values": "data in ('special', 'special_w')",
-    "inexact data": f"data in {tuple(d for d in DATA[1:] if not d.startswith('special'))}",
+    "special values": f"data in {tuple(SPECIAL_DATA)}",
+    "inexact data": f"data in {tuple(d for d in DATA[1:] if d not in SPECIAL_DATA)}",
     **{f"{n} or more input channels": f"in_channels >= {n}" for n in (8, 16, 32, 64)},
     **{f"{n} or more output channels": f"out_channels >= {n}" for n in (8, 16, 32, 64)},
     **{f"an axis of {n} or more": f"max(size) >= {n}" for n in (16, 32, 64)},

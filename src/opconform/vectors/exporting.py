@@ -1,5 +1,6 @@
 """Writing cases out, with their inputs, expected outputs and bounds."""
 
+import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from opconform.reference.call import Array
 from opconform.syntax import parse_case
 from opconform.vectors.manifest import (
     FORMAT,
+    MANIFEST,
     OUTPUTS,
     Answer,
     Entry,
@@ -35,12 +37,20 @@ def export(lines: Iterable[str], folder: Path, profile: str, onnx: bool) -> Mani
             f"{folder} already holds something, and was left alone: give a new or empty folder"
         )
     (folder / OUTPUTS).mkdir(parents=True)
-    with np.errstate(all="ignore"):
-        entries = [_export_case(parse_case(line), folder, onnx) for line in lines]
-    manifest = Manifest(
-        format=FORMAT, opconform=opconform.__version__, profile=profile, cases=entries
-    )
-    write_manifest(folder, manifest)
+    try:
+        with np.errstate(all="ignore"):
+            entries = [_export_case(parse_case(line), folder, onnx) for line in lines]
+        manifest = Manifest(
+            format=FORMAT, opconform=opconform.__version__, profile=profile, cases=entries
+        )
+        write_manifest(folder, manifest)
+    except BaseException as error:  # Half an export is of no use, and would block the next try.
+        (folder / MANIFEST).unlink(missing_ok=True)
+        for name in ("cases", "onnx", OUTPUTS):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise UsageError(f"cannot write to {folder}: {error.strerror or error}") from None
+        raise
     return manifest
 
 

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from opconform.case import Case
 from opconform.deviations import Deviation, mark_known
 from opconform.engine.backend import context
-from opconform.engine.session import Plan, Recorder, Watcher
+from opconform.engine.plan import Plan
+from opconform.engine.recorder import Recorder
+from opconform.engine.session import Watcher
 from opconform.errors import UsageError
 from opconform.findings import group
 from opconform.judge.comparison import Comparison

@@ -1,9 +1,11 @@
 """Random convolutions, drawn by the relations that kernels branch on rather than by raw numbers."""
 
+from contextlib import suppress
 from math import prod
 from typing import Any
 
 from opconform.case import Case
+from opconform.errors import UsageError
 from opconform.suites.design.dice import DTYPES, Dice
 from opconform.syntax import make_case
 
@@ -88,31 +90,37 @@ def propose(op: str, dice: Dice, degenerate: bool, limit: int) -> Case | None:
 def classic(dice: Dice) -> Case:
     """A layer of a usual kind, for which kernels have fast paths, at a size that is not usual."""
     while True:
-        op = dice.weighted({"conv": 3, "conv_transpose": 1})
-        rank = dice.weighted({1: 1, 2: 5, 3: 1})
-        k, s, pad, d = dice.pick(CLASSIC_WINDOWS)
-        inputs, outputs = dice.pick(CLASSIC_CHANNELS), dice.pick(CLASSIC_CHANNELS)
-        groups = dice.weighted({1: 3, 2: 0.5, 4: 0.3, inputs: 1} if inputs > 4 else {1: 1})
-        inputs, outputs = (1, dice.pick((1, 1, 2))) if groups == inputs > 1 else (inputs, outputs)
-        size = dice.per_axis(rank, lambda: dice.pick(CLASSIC_SIZES), 0.5)
-        if prod(size) * groups * inputs > 20_000:
-            continue
-        w = (groups * outputs, inputs) if op == "conv" else (groups * inputs, outputs)
-        case = make_case(
-            op,
-            (dice.batch(), groups * inputs, *size),
-            (*w, *(k,) * rank),
-            stride=s,
-            pad=pad if dice.chance(0.75) else "same",
-            dilation=d,
-            groups=groups,
-            bias=dice.chance(0.5),
-            dtype=dice.weighted(DTYPES),
-            output_pad=dice.pick((0, s - 1)) if op == "conv_transpose" else 0,
-            **dice.tensors(),
-        )
-        if case.computable and case.work <= 1_000_000 and prod(case.output_shape) <= 20_000:
-            return case
+        with suppress(UsageError):  # Past the size limit.
+            if case := _propose_classic(dice):
+                return case
+
+
+def _propose_classic(dice: Dice) -> Case | None:
+    op = dice.weighted({"conv": 3, "conv_transpose": 1})
+    rank = dice.weighted({1: 1, 2: 5, 3: 1})
+    k, s, pad, d = dice.pick(CLASSIC_WINDOWS)
+    inputs, outputs = dice.pick(CLASSIC_CHANNELS), dice.pick(CLASSIC_CHANNELS)
+    groups = dice.weighted({1: 3, 2: 0.5, 4: 0.3, inputs: 1} if inputs > 4 else {1: 1})
+    inputs, outputs = (1, dice.pick((1, 1, 2))) if groups == inputs > 1 else (inputs, outputs)
+    size = dice.per_axis(rank, lambda: dice.pick(CLASSIC_SIZES), 0.5)
+    if prod(size) * groups * inputs > 20_000:
+        return None
+    w = (groups * outputs, inputs) if op == "conv" else (groups * inputs, outputs)
+    case = make_case(
+        op,
+        (dice.batch(), groups * inputs, *size),
+        (*w, *(k,) * rank),
+        stride=s,
+        pad=pad if dice.chance(0.75) else "same",
+        dilation=d,
+        groups=groups,
+        bias=dice.chance(0.5),
+        dtype=dice.weighted(DTYPES),
+        output_pad=dice.pick((0, s - 1)) if op == "conv_transpose" else 0,
+        **dice.tensors(),
+    )
+    small = case.work <= 1_000_000 and prod(case.output_shape) <= 20_000
+    return case if small and case.computable else None
 
 
 def _channels(dice: Dice) -> tuple[int, int, int]:

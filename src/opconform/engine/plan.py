@@ -1,0 +1,25 @@
+"""What to run on, how, and where the results go."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opconform import machine
+from opconform.engine.pool import Policy
+from opconform.results import Row
+
+
+@dataclass(frozen=True)
+class Plan:
+    backends: Sequence[str] = ()  # none: every installed framework's default mode
+    devices: Sequence[str] = ()  # none: every device that is present
+    deviations: Sequence[Path] | None = ()  # None: all switched off
+    policy: Policy = field(default_factory=lambda: Policy(jobs=machine.cores()))
+    out: Path | None = None
+    profile: str = "custom"
+    shard: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    unchecked: Mapping[str, str] = field(default_factory=dict)
+    #: For callers whose question is not quite the spec's, such as "will this model run?"
+    revise: Callable[[Row], Row] | None = None
+    stop_at_first: bool = False
