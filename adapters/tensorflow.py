@@ -1,6 +1,7 @@
 """TensorFlow in eager mode, with its default channels-last calls. PReLU is Keras's layer."""
 
 import os
+from importlib import import_module
 from typing import Any
 
 # Otherwise the first worker takes all of a GPU's memory.
@@ -43,7 +44,8 @@ class TensorFlow(Adapter):
         return {
             "keras": keras.__version__,
             "tensor_float_32": tf.config.experimental.tensor_float_32_execution_enabled(),
-            "TF_ENABLE_ONEDNN_OPTS": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
+            # Its default depends on the processor, and no public call tells.
+            "onednn": import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled(),
         }
 
     def unsupported(self, case: Case) -> str | None:

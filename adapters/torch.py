@@ -41,6 +41,8 @@ class Torch(Adapter):
             "mkldnn": torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled,
             "float32_matmul_precision": torch.get_float32_matmul_precision(),
         }
+        if settings["mkldnn"]:  # It depends on the processor, and no public call tells.
+            settings["mkldnn_bfloat16"] = torch.ops.mkldnn._is_mkldnn_bf16_supported()
         if self.device == "cuda":
             cudnn = torch.backends.cudnn
             settings |= {"cudnn": cudnn.version(), "cudnn.allow_tf32": cudnn.allow_tf32}

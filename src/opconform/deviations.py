@@ -47,6 +47,11 @@ class Deviation:
     corrupts_memory: bool = False
     link: str = ""
 
+    @property
+    def steady(self) -> bool:
+        """Whether it should show on every run and every machine that it applies to."""
+        return not (self.hardware or self.intermittent)
+
     def applies_to(self, header: Header) -> bool:
         try:
             versions = SpecifierSet(self.versions, prereleases=True)
@@ -93,7 +98,7 @@ def stale(deviations: Iterable[Deviation], rows: Sequence[Row]) -> list[str]:
     return [
         entry.id
         for entry in deviations
-        if not (entry.id in matched or entry.hardware or entry.intermittent)
+        if entry.steady and entry.id not in matched
         if (entry.example in ran if entry.example else any(map(entry.covers, map(parse_case, ran))))
     ]
 
@@ -102,9 +107,7 @@ def stale_examples(deviations: Iterable[Deviation], rows: Sequence[Row]) -> list
     """The entries that match failures, but whose own example passed."""
     matched = {row.get("known") for row in rows}
     passed = {row["case"] for row in rows if row["status"] == "pass"}
-    return [
-        d.id for d in deviations if d.id in matched and d.example in passed and not d.intermittent
-    ]
+    return [d.id for d in deviations if d.id in matched and d.example in passed and d.steady]
 
 
 def user_files(given: Iterable[Path]) -> list[Path]:

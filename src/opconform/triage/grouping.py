@@ -68,7 +68,7 @@ def triage(
 def _merged(causes: list[Cause], target: Target) -> list[Finding]:
     """Different failures can shrink to one cause, or to a special case of another's."""
     distinct: list[Cause] = []
-    for cause in sorted(causes, key=lambda cause: len(cause.needs or ())):
+    for cause in sorted(causes, key=lambda cause: (cause.needs is None, len(cause.needs or ()))):
         index = next((i for i, other in enumerate(distinct) if _includes(other, cause)), None)
         if index is None:
             distinct.append(cause)
@@ -76,7 +76,7 @@ def _merged(causes: list[Cause], target: Target) -> list[Finding]:
         smallest, needs, members = distinct[index]
         held = traits.held(parse_case(cause.smallest["case"]), traits.TRAITS)
         shared = [name for name in needs or () if name in held]
-        distinct[index] = Cause(smallest, shared, members + cause.members)
+        distinct[index] = Cause(smallest, needs and shared, members + cause.members)
     findings = [finding(members, target.header, smallest) for smallest, _, members in distinct]
     for entry, (smallest, needs, _) in zip(findings, distinct, strict=True):
         if needs is not None:
@@ -89,7 +89,7 @@ def _includes(general: Cause, special: Cause) -> bool:
     """A tiny case can pass by luck as it grows, so limits alone do not tell two causes apart."""
     kinds = {(symptom(row), row.get("known")) for row in (general.smallest, special.smallest)}
     if len(kinds) > 1 or general.needs is None:
-        return False
+        return general.smallest["case"] == special.smallest["case"]
     first, second = (parse_case(cause.smallest["case"]) for cause in (general, special))
     same_extras = traits.held(first, traits.EXTRAS) == traits.held(second, traits.EXTRAS)
     return same_extras or condition(traits.as_condition(first, general.needs))(second)
