@@ -183,5 +183,10 @@ def test_a_folder_that_is_not_writable(cli, tmp_path):
     assert f"cannot write results to {out}" in done.output
 
 
+def test_help(cli):
+    assert "..." not in cli("--help", status=0).stdout.partition("Commands:")[2]
+    assert "--shrink" in cli("check", "--help", status=0).stdout
+
+
 def test_version(cli):
     assert cli("--version", status=0).stdout == f"opconform {version('opconform')}\n"

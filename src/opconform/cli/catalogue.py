@@ -37,7 +37,7 @@ def list_cases(
 
 
 def backends() -> None:
-    """Show every backend, with its version and devices or the command that installs it."""
+    """Show each backend's version and devices, or how to install it."""
     found: dict[str, list[str]] = {}
     starting = [*registry.defaults(), *registry.plugged_in()]
     with ExitStack() as stack:

@@ -36,7 +36,7 @@ def model(
     no_known: options.NoKnown = False,
     shrink_seconds: options.ShrinkSeconds = SHRINK_SECONDS,
 ) -> None:
-    """Check the convolution and PReLU layers of an ONNX model, at their real shapes."""
+    """Check an ONNX model's layers at their real shapes."""
     dims = {name: n for name, (n,) in _sizes("--dim", dim, _NUMBER, "batch=1")}
     shapes = dict(_sizes("--shape", shape, f"{_NUMBER}(?:[xX×]{_NUMBER})*", "input=1x3x224x224"))
     layers = find_layers(file, dims=dims, shapes=shapes)

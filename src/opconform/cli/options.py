@@ -12,7 +12,9 @@ from opconform.selection import comma_separated
 
 RESULTS = Path("opconform-results")
 
-Line = Annotated[list[str], Argument(help="A case line: 'conv x=1x1x8x8 w=1x1x3x3 pad=1'.")]
+Line = Annotated[
+    list[str], Argument(metavar="LINE", help="A case line: 'conv x=1x1x8x8 w=1x1x3x3 pad=1'.")
+]
 Backends = Annotated[
     list[str] | None,
     Option(

@@ -20,7 +20,7 @@ def report(
         Path | None, Option(metavar="DIR", help="Where to write. Default: the first folder.")
     ] = None,
 ) -> None:
-    """Merge runs into one HTML comparison, with a CSV file and a Markdown summary."""
+    """Merge runs into one HTML comparison. A CSV file and a Markdown summary come with it."""
     from opconform.reports import write_merged
     from opconform.reports.merge import merge_runs
 

@@ -36,7 +36,7 @@ def hunt(
     deviations: options.DeviationFiles = None,
     no_known: options.NoKnown = False,
 ) -> None:
-    """Search beyond the profiles for a given time, then shrink and group what was found."""
+    """Search beyond the profiles for a given time. Findings are shrunk and grouped."""
     plan = options.make_plan(
         backend, device, jobs, timeout, deviations, no_known, out=out, profile=f"hunt {seed}"
     )

@@ -28,7 +28,7 @@ def export(
         ),
     ] = None,
 ) -> None:
-    """Write inputs, expected outputs and bounds as files, for implementations outside Python."""
+    """Write cases as files, for implementations outside Python."""
     from opconform.vectors import exporting
 
     installed = bool(find_spec("onnx"))
@@ -62,7 +62,7 @@ def verify(
     deviations: options.DeviationFiles = None,
     no_known: options.NoKnown = False,
 ) -> None:
-    """Judge the outputs written for an export, and write the results and a report."""
+    """Judge the outputs written for an export. It writes results and a report."""
     from opconform.vectors import verifying
 
     header = Header(backend=name, device=device.lower(), version=version, settings={})

@@ -47,7 +47,7 @@ class Recorder:
         for row in rows if self._suspects else ():
             self._suspects.pop(row["case"], None)
         self.run.rows += rows
-        self._seen.update(row["status"] for row in rows)
+        self._seen.update("known" if "known" in row else row["status"] for row in rows)
         self._failed = self._failed or any(map(unexpected, rows))
         if self._writer:
             self._writer.write(rows)

@@ -54,7 +54,7 @@ class Recording:
 
             self.notes.append(f"report: {write_reports([self.out], self.out).resolve()}")
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         for note in self.notes:
             terminalreporter.write_line(f"opconform: {note}")
 
