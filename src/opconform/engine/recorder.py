@@ -47,7 +47,9 @@ class Recorder:
         for row in rows if self._suspects else ():
             self._suspects.pop(row["case"], None)
         self.run.rows += rows
-        self._seen.update("known" if "known" in row else row["status"] for row in rows)
+        # A known crash or hang says nothing about the backend's health, either way.
+        telling = (row for row in rows if "known" not in row or row["status"] not in HOPELESS)
+        self._seen.update(row["status"] for row in telling)
         self._failed = self._failed or any(map(unexpected, rows))
         if self._writer:
             self._writer.write(rows)
