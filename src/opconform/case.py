@@ -10,6 +10,7 @@ from opconform.reference.operator import Operator
 from opconform.reference.operators import OPERATORS
 
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int32")
+DTYPE_KEYS = ("dtype", "w_dtype", "bias_dtype")
 LAYOUTS = ("contiguous", "channels_last", "sliced", "broadcast")
 LAYOUT_KEYS = ("layout", "w_layout", "dy_layout")
 TYPES = ("tensor", "list")

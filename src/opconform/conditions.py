@@ -6,7 +6,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from opconform.case import DATA, DTYPES, LAYOUT_KEYS, LAYOUTS, TYPES, Case
+from opconform.case import DATA, DTYPE_KEYS, DTYPES, LAYOUT_KEYS, LAYOUTS, TYPES, Case
 from opconform.errors import UsageError, unknown
 from opconform.reference.call import NAMED_PADDING, PAD_MODES
 from opconform.reference.operators import CLAUSES, OPERATORS
@@ -16,7 +16,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
     "op": (*OPERATORS,),
     "pad": NAMED_PADDING,
     "pad_mode": (*PAD_MODES,),
-    **dict.fromkeys(("dtype", "w_dtype", "bias_dtype"), DTYPES),
+    **dict.fromkeys(DTYPE_KEYS, DTYPES),
     **dict.fromkeys(("x_type", "w_type"), TYPES),
     **dict.fromkeys(LAYOUT_KEYS, LAYOUTS),
     "data": DATA,

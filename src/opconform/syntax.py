@@ -7,7 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from opconform.case import DATA, DTYPES, LAYOUT_KEYS, LAYOUTS, TYPES, Case, shape_text
+from opconform.case import DATA, DTYPE_KEYS, DTYPES, LAYOUT_KEYS, LAYOUTS, TYPES, Case, shape_text
 from opconform.errors import UsageError, unknown
 from opconform.reference.arguments import describe
 from opconform.reference.call import NAMED_PADDING, PAD_MODES, Shape
@@ -174,7 +174,7 @@ _READERS: dict[str, Reader] = {
     "grad": _OPTION_READERS[bool],
     "slope": (lambda text: tuple(map(float, text.split(","))), "numbers such as 0.25,-1"),
     "data": _one_of("data", *DATA),
-    **dict.fromkeys(("dtype", "w_dtype", "bias_dtype"), _one_of("dtype", *DTYPES)),
+    **dict.fromkeys(DTYPE_KEYS, _one_of("dtype", *DTYPES)),
     **dict.fromkeys(LAYOUT_KEYS, _one_of("layout", *LAYOUTS)),
     **dict.fromkeys(("x_type", "w_type"), _one_of("type", *TYPES)),
 }

@@ -65,13 +65,8 @@ class Backend:
         )
         far_end.close()
         # An adapter may change directory as it is imported.
-        self._pipe.send(
-            (
-                registry.absolute(spec),
-                self.name,
-                None if deviations is None else user_files(deviations),
-            )
-        )
+        files = None if deviations is None else user_files(deviations)
+        self._pipe.send((registry.absolute(spec), self.name, files))
 
     def __enter__(self) -> Self:
         return self

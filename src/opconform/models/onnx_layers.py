@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx import TensorProto, helper
 
-from opconform.case import Case, shape_text
+from opconform.case import DTYPE_KEYS, Case, shape_text
 from opconform.errors import UsageError
 from opconform.models.layers import RELATED, Layer, cropped_to, express, prelu_layer
 from opconform.models.onnx_graph import load
@@ -63,7 +63,7 @@ def _layer(name: str, node: Any, operands: list[str], types: Types, opset: int) 
         return Layer(
             name, note=f"the spec does not cover {TensorProto.DataType.Name(min(others))} tensors"
         )
-    dtypes = dict(zip(("dtype", "w_dtype", "bias_dtype"), map(DTYPES.get, elements), strict=False))
+    dtypes = dict(zip(DTYPE_KEYS, map(DTYPES.get, elements), strict=False))
     x, w, *bias = (shape_of(types, tensor) or () for tensor in operands)
     if node.op_type != "PRelu":
         return express(

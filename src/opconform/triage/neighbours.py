@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
-from opconform.case import LAYOUT_KEYS, Case
+from opconform.case import DTYPE_KEYS, LAYOUT_KEYS, Case
 from opconform.errors import UsageError
 from opconform.suites.design.family import Change, Scale
 from opconform.suites.operators import FAMILIES
@@ -69,4 +69,4 @@ def _shorter(step: int, n: int) -> int:
 
 
 def _dtype(dtype: str) -> Change:
-    return dict.fromkeys(("dtype", "w_dtype", "bias_dtype"), dtype)
+    return dict.fromkeys(DTYPE_KEYS, dtype)

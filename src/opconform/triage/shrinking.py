@@ -58,8 +58,10 @@ class Shrinker:
 
     def _lucky(self, row: Row, same: Callable[[Row], bool]) -> bool:
         """Whether the failure comes and goes with the data."""
-        others = _reseeded([_case(row)], SEEDS if row["status"] == "wrong_value" else 1)
-        return bool(self._first(others[1:], 0, lambda other: not same(other)))
+        if row["status"] != "wrong_value":
+            return False
+        _, *others = _reseeded([_case(row)], SEEDS)
+        return bool(self._first(others, 0, lambda other: not same(other)))
 
     def _first(
         self, cases: list[Case], start: int, same: Callable[[Row], bool]
