@@ -68,6 +68,10 @@ class Adapter:
         """Whether the case takes more than one public call, such as pad and then convolve."""
         return False
 
+    def algorithm(self, case: Case) -> str | None:
+        """Either "winograd" or "fft", where one may compute the case: they round differently."""
+        return None
+
     def prepare(self, case: Case) -> None:
         """Runs before the case's tensors are made."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, Required, TypedDict
+from typing import Any, NotRequired, Required, TypedDict, cast
 
 #: What can be wrong with a check, worst first.
 FAILURES = (
@@ -16,8 +16,16 @@ FAILURES = (
     "refused_valid",
     "wrong_error",
 )
-#: Not a verdict on the backend: the adapter itself failed, so nothing was checked.
+#: The adapter's own code failed.
 ADAPTER_ERROR = "adapter_error"
+#: opconform's own code failed.
+INTERNAL_ERROR = "internal_error"
+#: The call was refused, but the nearest valid call fails too, and no deviation says why.
+INCONCLUSIVE = "inconclusive"
+#: These are no verdict on the backend, and a run that has one never exits 0.
+UNJUDGED = (ADAPTER_ERROR, INTERNAL_ERROR, INCONCLUSIVE)
+#: What a wrong element can be. `zeros` and `numbers` stand where another finite value is right.
+SYMPTOMS = ("nan_added", "nan_lost", "infinity_added", "infinity_lost", "zeros", "numbers")
 
 
 class Evidence(TypedDict):
@@ -29,7 +37,27 @@ class Evidence(TypedDict):
     wrong: list[list[int]]  # 1 where the element is outside its bound
 
 
+class Fault(TypedDict, total=False):
+    """One thing that is wrong with a check. Each is judged, and excused, by itself."""
+
+    status: Required[str]
+    output: str  # one output; or, if a pass gave no result, all of its outputs
+    clause: str
+    message: str
+    error: str
+    diagnosis: str
+    explanation: str
+    symptoms: str  # what its wrong elements are, separated by spaces
+    bits: float  # the effective bits of that output
+    evidence: Evidence
+    incidental: bool  # it came from a further call that the diagnosis made
+    known: str
+    unexcused: str  # why a deviation that covers the case does not excuse it
+
+
 class Row(TypedDict, total=False):
+    """A failing row repeats the fields of its first fault."""
+
     case: Required[str]
     status: Required[str]
     clauses: str  # ids of all the clauses that the case exercises, separated by spaces
@@ -40,16 +68,20 @@ class Row(TypedDict, total=False):
     composed: bool
     ratio: float  # the largest error over its bound, on inexact data
     bits: float  # effective bits of precision, on real data
-    output: str  # the outputs at fault, separated by spaces
+    output: str  # the outputs that fail as the first fault does, separated by spaces
     diagnosis: str  # the id of an explanation that reproduces a wrong result
     explanation: str  # that explanation, or else where the errors lie
     diagnoses: dict[str, str]  # the id for each output, if several are wrong
     evidence: Evidence
     padding: list[list[int]]  # resolved, on a failing convolution
-    known: str  # the id of the matching deviation
+    known: str  # the id of the first fault's deviation, if every fault has one
     retry: str  # the status when run again alone
     intermittent: bool
     label: str  # the user's name for the case, such as a model's layers
+    faults: list[Fault]  # unexpected ones first, and then the worst
+    passed: str  # the outputs that are right, in a check that is not a pass
+    valid_call: str  # for a refusal, the nearest valid call
+    elsewhere: list[str]  # for a pass, the deviations that cover it and are not in force here
 
 
 class Finding(TypedDict):
@@ -77,6 +109,7 @@ class CitedDeviation(TypedDict):
     reason: str
     link: NotRequired[str]
     intermittent: NotRequired[str]
+    where: NotRequired[str]  # the devices, hardware, settings and releases that have it
 
 
 class Header(TypedDict, total=False):
@@ -122,6 +155,22 @@ def failed(row: Row) -> bool:
 
 def unexpected(row: Row) -> bool:
     return row["status"] in FAILURES and "known" not in row
+
+
+def faults(row: Row) -> list[Fault]:
+    """A row's faults. Release 0.1.0 stored only the first, with the names of the others."""
+    if "faults" in row or not failed(row):
+        return row.get("faults", [])
+    first = cast(Fault, {key: value for key, value in row.items() if key in Fault.__annotations__})
+    if not (diagnoses := row.get("diagnoses")):
+        return [first]
+    others = [Fault(status=row["status"], output=name) for name in list(diagnoses)[1:]]
+    for fault in others:
+        if diagnosis := diagnoses[fault["output"]]:
+            fault["diagnosis"] = diagnosis
+        if "known" in row:
+            fault["known"] = row["known"]
+    return [first | {"output": next(iter(diagnoses))}, *others]
 
 
 def nothing_checked(runs: Iterable[Run]) -> bool:

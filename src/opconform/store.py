@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from opconform.errors import UsageError
-from opconform.results import ADAPTER_ERROR, FAILURES, End, Finding, Header, Row, Run
+from opconform.results import FAILURES, UNJUDGED, End, Finding, Header, Row, Run
 from opconform.schema import validator
 
 FORMAT = 1
 SUFFIX = ".opconform.jsonl"
 
-_STATUSES = {"pass", "unsupported", ADAPTER_ERROR, *FAILURES}
+_STATUSES = {"pass", "unsupported", *UNJUDGED, *FAILURES}
 _is_header, _is_row, _is_finding, _is_end = map(validator, (Header, Row, Finding, End))
 
 
