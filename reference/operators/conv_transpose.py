@@ -22,7 +22,9 @@ OUTPUT_PAD = clause(
 TRANSPOSE_SAME = clause(
     "T3", "Transposed same",
     "same and same_lower give n * s outputs. An odd element is cropped after the output for same, "
-    "and before it for same_lower. If the windows fall short, the far side is extended.", ONNX)
+    "and before it for same_lower. If the windows fall short, the far side is extended. ONNX's "
+    "tools differ there: its shape inference extends nothing, and its evaluator both sides.",
+    "The text of ONNX's ConvTranspose; the extension is this suite's, after TensorFlow's SAME")
 BAD_OUTPUT_PAD = clause(
     "E9", "Error: output padding",
     "output_pad is refused if it is negative, or below neither the stride nor the dilation.", ONNX)
