@@ -12,7 +12,8 @@ import numpy as np
 
 from opconform.case import call_of
 from opconform.engine import registry
-from opconform.engine.checker import make_tensor, unsupported
+from opconform.engine.checker import make_input
+from opconform.engine.declarations import unsupported
 from opconform.inputs import tensors_of
 from opconform.syntax import parse_case
 
@@ -23,7 +24,7 @@ if __name__ == "__main__":
             continue
         adapter.prepare(case)
         tensors = [
-            make_tensor(adapter, case, name, np.ones(shape))
+            make_input(adapter, case, name, np.ones(shape)).tensor
             for name, (shape, _) in tensors_of(case).items()
         ]
         if "--recompile" in sys.argv or call_of(case.line) != compiled_for:

@@ -10,11 +10,11 @@ from importlib import import_module
 from itertools import islice
 
 from faults.backend import Fault, Kernel, Planted
-from faults.correct import CORRECT
+from faults.correct import ALGORITHMS, CORRECT
 
 from opconform import Case, parse_case
 from opconform.engine.checker import Checker
-from opconform.results import ADAPTER_ERROR, Row
+from opconform.results import ADAPTER_ERROR, INTERNAL_ERROR, Row, failed
 from opconform.suites.profiles import PROFILES, profile
 
 #: How many of a fault's failures have their diagnosis examined.
@@ -26,16 +26,18 @@ def cases(name: str) -> list[Case]:
     return list(map(parse_case, profile(name)))
 
 
-def failures(when: str, kernel: Kernel, cases: Iterable[Case]) -> Iterator[Row]:
+def failures(
+    when: str, kernel: Kernel, cases: Iterable[Case], algorithm: str | None = None
+) -> Iterator[Row]:
     """Only where the condition holds can the backend differ from a sound one.
 
     A PReLU in bfloat16 or float64 is an error case, which a sound backend refuses.
     """
-    backend = Planted(when, kernel)
+    backend = Planted(when, kernel, algorithm)
     for row in map(Checker(backend).check, filter(backend.triggered, cases)):
-        if row["status"] == ADAPTER_ERROR:
+        if row["status"] in (ADAPTER_ERROR, INTERNAL_ERROR):
             raise RuntimeError(f"{row['case']}: {row['message']}")
-        if row["status"] != "pass":
+        if failed(row):
             yield row
 
 
@@ -76,7 +78,7 @@ def measure(batch: str) -> None:
 def false_alarms(cases: list[Case]) -> None:
     cases = [case for case in cases if case.work <= 2_000_000]  # These kernels are slow.
     for name, (when, kernel) in CORRECT.items():
-        rows = list(failures(when, kernel, cases))
+        rows = list(failures(when, kernel, cases, ALGORITHMS.get(name)))
         tried = sum(map(Planted(when, kernel).triggered, cases))
         print(f"{name}: {len(rows)} false alarms in {tried:,} checks of standard")
         for row in rows[:5]:

@@ -1,8 +1,9 @@
 """The spec and its float64 reference, in NumPy alone.
 
-The three functions here take arrays in (N, C, spatial...) order and return float64. `stride`,
-`dilation` and `output_pad` are one integer or one per axis. `pad` is that too, with (before, after)
-pairs allowed per axis, or "same", "same_lower" or "valid". An invalid call raises ValueError.
+The three functions here take arrays or tensors in (N, C, spatial...) order and return float64.
+`stride`, `dilation` and `output_pad` are one integer or one per axis. `pad` is that too, with
+(before, after) pairs allowed per axis, or "same", "same_lower" or "valid". An invalid call raises
+ValueError.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opconform.reference.arguments import Pad, describe
+from opconform.reference.arguments import Pad, as_arrays, describe
 from opconform.reference.call import Array, Call
 from opconform.reference.operators import OPERATORS
 
@@ -74,8 +75,7 @@ def conv_transpose(
 def _evaluate(
     op: str, x: ArrayLike, w: ArrayLike, bias: ArrayLike | None, **arguments: Any
 ) -> Array:
-    given = {"x": x, "w": w, "bias": bias}
-    inputs = {name: np.asarray(a, np.float64) for name, a in given.items() if a is not None}
+    inputs = as_arrays(op, {"x": x, "w": w} | ({} if bias is None else {"bias": bias}))
     call = describe(Call, op, **{name: array.shape for name, array in inputs.items()}, **arguments)
     if broken := OPERATORS[op].violation(call):
         shapes = ", ".join(f"{name} is {array.shape}" for name, array in inputs.items())

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from operator import index
 from typing import Any, TypeVar
 
-from opconform.reference.call import NAMED_PADDING, PAD_MODES, Call, Shape
+import numpy as np
+
+from opconform.reference.call import NAMED_PADDING, PAD_MODES, Array, Arrays, Call, Shape
 from opconform.reference.operators import OPERATORS
 
 Pad = int | str | Sequence[int | Sequence[int]]
@@ -49,6 +51,27 @@ def describe(kind: type[C], op: str, x: Shape, w: Shape = (), **arguments: Any) 
             f"pad_mode={call.pad_mode} needs an input to repeat and no negative padding"
         )
     return call
+
+
+def as_arrays(op: str, tensors: dict[str, Any]) -> Arrays:
+    """Inputs or outputs, by name. A PReLU's one slope, and its gradient, may be plain numbers."""
+    arrays = {name: _as_array(name, tensor) for name, tensor in tensors.items()}
+    slopes = arrays.keys() & {"w", "dw"} if op == "prelu" else ()
+    return arrays | {name: np.atleast_1d(arrays[name]) for name in slopes}
+
+
+def _as_array(name: str, tensor: Any) -> Array:
+    """A float64 copy. `tolist` works for bfloat16, on any device, and under autograd."""
+    try:
+        if isinstance(tensor, np.ndarray) or not hasattr(tensor, "tolist"):
+            array = np.asarray(tensor)
+        else:
+            array = np.array(tensor.tolist()).reshape(tuple(tensor.shape))
+        if array.dtype.kind in "cOSU":
+            raise TypeError("it does not hold real numbers")
+        return array.astype(float)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} is a {type(tensor).__name__}, not an array: {error}") from None
 
 
 def _per_axis(name: str, value: Any, rank: int) -> list[Any]:

@@ -1,6 +1,6 @@
 """What a correct result may be: float64 values, a bound for each element, and allowed variants."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -18,9 +18,9 @@ Nature = Literal["integer", "random", "sparse", "any"]
 #: n independent roundings stay within this many times sqrt(n) roundoffs. The worst order, a running
 #: sum of like-signed terms, has a standard deviation under a third of sqrt(n): this is 9 sigma.
 RANDOM_WALK = 3.0
-#: Winograd and FFT kernels err in proportion to the largest sum nearby, not to the element's own.
-#: This many roundoffs admits F(4x4, 3x3); TF32 errs by 8192.
-TRANSFORM = 128.0
+#: These algorithms err in proportion to the largest sum nearby, not to the element's own: by up to
+#: this many roundoffs of it. Winograd's figure admits F(4x4, 3x3). TF32 errs by 8192.
+ALGORITHMS = {"winograd": 128.0, "fft": 16.0}
 
 
 def agrees(actual: Array, value: Array | float, bound: Array | float) -> Any:
@@ -30,11 +30,16 @@ def agrees(actual: Array, value: Array | float, bound: Array | float) -> Any:
     )
 
 
-def effective_bits(actual: Array, value: Array) -> float | None:
-    """The significand width whose rounding would give this much error, in the root mean square."""
+def effective_bits(actual: Array, value: Array, usual: Array | None = None) -> float | None:
+    """The significand width whose rounding would give this much error, in the root mean square.
+
+    Values that have cancelled by chance are taken to be of their `usual` size, if it is given.
+    """
     finite = np.isfinite(actual) & np.isfinite(value)
     error, signal = (actual - value)[finite], value[finite]
     noise, power = float(error @ error), float(signal @ signal)
+    if usual is not None:
+        power = max(power, float(usual[finite] @ usual[finite]))
     if not (0 < noise < np.inf and 0 < power < np.inf):
         return None
     return float(np.log2(power) - np.log2(noise)) / 2 - 1
@@ -43,8 +48,20 @@ def effective_bits(actual: Array, value: Array) -> float | None:
 class Expectation:
     """Everything but `values` is worked out on demand: a result that equals them needs no bound."""
 
-    def __init__(self, call: Call, inputs: Arrays, nature: Nature) -> None:
+    def __init__(
+        self,
+        call: Call,
+        inputs: Arrays,
+        nature: Nature,
+        algorithm: str | None = None,
+        repeats: Mapping[str, Array | float] | None = None,
+    ) -> None:
+        """`algorithm` is one of ALGORITHMS, if the backend declares that it uses one.
+
+        `repeats` is for inputs of any nature: how many of a sum's terms were found to round alike.
+        """
         self.call, self.inputs, self.nature = call, inputs, nature
+        self.algorithm, self.repeats = algorithm, repeats
         self.operator = OPERATORS[call.op]
         self.outputs = self.operator.outputs(call)
         self.values = self.operator.evaluate(call, inputs)
@@ -65,11 +82,16 @@ class Expectation:
             steps = np.maximum(self._terms[name] - (sums_in == result), 0)
             if self.nature != "any":
                 steps = np.minimum(steps, RANDOM_WALK * np.sqrt(steps))
+            elif self.repeats:
+                # No partial sum is larger than all the terms of one sign together.
+                share = np.fmin((1 + np.abs(value) / sums) / 2, 1)
+                walk = RANDOM_WALK * np.sqrt(steps * self.repeats[name])
+                steps = np.minimum(steps, walk * share + 1)
             # The reference rounds too, which matters when the result is float64.
             bound = steps * ((sums_in.roundoff + 2.0**-53) * sums + sums_in.smallest)
             finite = np.isfinite(value)  # Elsewhere, the bound serves an allowed finite answer.
             if name in self._intermediates:
-                narrow = FORMATS[self.call.dtype if name == "y" else self._narrowest]
+                narrow = self._narrow(name)
                 rounded = np.where(finite, self._intermediates[name], sums)
                 bound = bound + narrow.roundoff * rounded + self._terms[name] * narrow.smallest
             bound = bound + result.spacing(np.where(finite, np.abs(value), sums) + bound) / 2
@@ -84,6 +106,25 @@ class Expectation:
         steps, underflow = 4 + np.sqrt(self._terms[name]), self._format(name).smallest
         return np.asarray(self.bounds[name] + steps * (roundoff * self._sums[name] + underflow))
 
+    def usual_size(self, name: str) -> Array:
+        """That of a sum whose terms have random signs."""
+        return np.asarray(self._sums[name] / np.sqrt(np.maximum(self._terms[name], 1)))
+
+    def overflows_if_narrow(self, name: str) -> Any:
+        """The elements where a sum that is kept in the call's own dtype could overflow."""
+        return self._sums[name] + self.bounds[name] > self._narrow(name).largest
+
+    def algorithm_slack(self, name: str, algorithm: str) -> float:
+        """How much further from its value one of ALGORITHMS may take any element."""
+        # Beside the largest finite values, a transform's error would excuse anything.
+        if name not in self.operator.factors or not self._moderate:
+            return 0.0
+        # A transform also multiplies elements that no window brings together.
+        a, b = (np.abs(self._finite_inputs[k]).max(initial=0) for k in self.operator.factors[name])
+        largest = max(self._sums[name].max(initial=0), a * b)
+        slack = float(ALGORITHMS[algorithm] * accumulator(self.call.dtype).roundoff * largest)
+        return min(slack, 0.25) if self.nature == "integer" else slack
+
     def allowances(self, name: str) -> Iterator[Answer]:
         """Results outside the bound that sound arithmetic can still give."""
         value, sums, bound = self.values[name], self._sums[name], self.bounds[name]
@@ -92,11 +133,8 @@ class Expectation:
 
         overflows = np.abs(value) + bound > result.largest
         yield Answer("", name, finite & overflows, np.copysign(np.inf, value))
-        if np.max(self._terms[name], initial=0) > 1:
-            partial_sum_overflows = sums > result.largest
-            for outcome in (np.inf, -np.inf, np.nan):
-                yield Answer("", name, partial_sum_overflows, outcome)
-            yield Answer("", name, np.isinf(sums), 0.0, np.inf)  # The reference overflowed too.
+        if np.max(self._terms[name], initial=0) > 1 and self.overflows_if_narrow(name).any():
+            yield from self._overflows_on_the_way(name)
 
         if self.nature != "integer":
             flushes = "subnormals=flushed"
@@ -114,13 +152,28 @@ class Expectation:
                     if choice.output == name:
                         yield choice._replace(convention=flushes, slack=choice.slack + slack)
 
-        # Beside the largest finite values, a transform's error would excuse anything.
-        if self.operator.transformable(self.call) and name != "dbias" and self._moderate:
-            if self.nature == "integer":  # A transform also multiplies what no window would.
-                slack = min(TRANSFORM * sums_in.roundoff * sums.max(initial=1), 0.25)
-            else:
-                slack = TRANSFORM * sums_in.roundoff * sums.max(initial=0)
-            yield Answer("algorithm=winograd_or_fft", name, finite, value, slack)
+        if self.algorithm and (slack := self.algorithm_slack(name, self.algorithm)):
+            yield Answer(f"algorithm={self.algorithm}", name, finite, value, slack)
+
+    def _overflows_on_the_way(self, name: str) -> Iterator[Answer]:
+        """An infinity needs enough terms of its own sign, and NaN needs both infinities."""
+        value, sums = self.values[name], self._sums[name]
+        net = self.operator.evaluate(self.call, self._finite_inputs)[name]
+        room = accumulator(self.call.dtype).largest - self.bounds[name]
+        up, down = (~(sums / 2 + sign * net / 2 <= room) for sign in (1, -1))
+        if name in self._intermediates:
+            narrow = self._narrow(name)
+            largest = narrow.largest * (1 - narrow.roundoff)
+            rounded = self.operator.overflows(self.call, self._finite_inputs, name, largest)
+            up, down = up | rounded[0], down | rounded[1]
+        could_be_finite = np.isfinite(value)
+        for choice in self.choices:
+            if choice.output == name:
+                could_be_finite = could_be_finite | choice.where
+        yield Answer("", name, up & could_be_finite, np.inf)
+        yield Answer("", name, down & could_be_finite, -np.inf)
+        yield Answer("", name, (up | (value == np.inf)) & (down | (value == -np.inf)), np.nan)
+        yield Answer("", name, np.isinf(sums), 0.0, np.inf)  # The reference overflowed too.
 
     def answers(self, name: str) -> list[tuple[Array, Array]]:
         """All allowed results as (value, bound) pairs, for judging somewhere else.
@@ -141,6 +194,10 @@ class Expectation:
 
     def _format(self, name: str) -> Format:
         return FORMATS[self.outputs[name][1]]
+
+    def _narrow(self, name: str) -> Format:
+        """The format to which an output's intermediate results may be rounded."""
+        return FORMATS[self.call.dtype if name == "y" else self._narrowest]
 
     @property
     def _narrowest(self) -> str:
@@ -180,4 +237,4 @@ class Expectation:
         flushed = {name: FORMATS[dtypes[name]].flush(a) for name, a in self.inputs.items()}
         if all(np.array_equal(flushed[k], self.inputs[k], equal_nan=True) for k in flushed):
             return None
-        return Expectation(self.call, flushed, self.nature)
+        return Expectation(self.call, flushed, self.nature, repeats=self.repeats)

@@ -31,8 +31,9 @@ SUITE = "This suite"
 # fmt: off
 EXACT = clause(
     "N1", "Exact data is exact",
-    "Where every partial sum is representable, the result is exact. Allowed where Winograd or FFT "
-    "applies: an error of their size, and always under a quarter of the data's unit.", IEEE)
+    "Where every partial sum is representable, the result is exact. Allowed where the backend "
+    "declares Winograd or FFT: an error of their size, and always under a quarter of the data's "
+    "unit.", IEEE)
 PRECISION = clause(
     "N2", "Precision",
     "Products use the inputs' full precision, sums are kept in float32 or wider, and the result "
@@ -40,8 +41,8 @@ PRECISION = clause(
 SPECIAL = clause(
     "N3", "Special values",
     "NaN and infinity reach exactly the outputs that depend on them. Allowed: either sign of "
-    "zero, flushing subnormals, overflow of a partial sum, and multiplying or skipping padding "
-    "and zeros that meet a non-finite weight or dy.", IEEE)
+    "zero, flushing subnormals, overflow of a partial sum that is kept as N2 requires, and "
+    "multiplying or skipping padding and zeros that meet a non-finite weight or dy.", IEEE)
 LAYOUT = clause(
     "N4", "Memory layout", "The result does not depend on how the inputs lie in memory.", SUITE)
 UNMODIFIED = clause("N5", "Inputs are left alone", "A call does not change its inputs.", SUITE)

@@ -2,12 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from math import prod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
 
 from opconform.reference.call import Array, Arrays, Call, Option, Shape
 from opconform.reference.clauses import EMPTY, Clause
 from opconform.reference.formats import FORMATS
+
+C = TypeVar("C", bound=Call)
 
 
 class Answer(NamedTuple):
@@ -30,9 +35,13 @@ class Mistake(NamedTuple):
     local: bool = False
     #: Whether giving zero is the very thing that it does wrong.
     zeroes: bool = False
+    #: Ends the text. Where several variants of a mistake give the same result, all are named.
+    variant: str = ""
 
 
 WEIGHT_KEYS = ("w", "w_dtype", "w_layout")
+#: More than a call has reasons to be refused, so that a `repair` which does not help ends.
+MOST_REPAIRS = 20
 
 
 class Operator(ABC):
@@ -46,12 +55,14 @@ class Operator(ABC):
     dtypes: ClassVar[tuple[str, ...]] = tuple(FORMATS)
     #: The clause that a wrong gradient breaks.
     gradient_clause: ClassVar[Clause]
-    #: For a mistake's id, the clauses that it can break. The first that a call exercises is cited.
+    #: Each mistake's id, with the clauses that it can break. The first that applies is cited.
     broken_by: ClassVar[dict[str, tuple[Clause, ...]]] = {}
     #: The sources' worked examples on `ramp` data, by the start of their lines.
     examples: ClassVar[dict[str, Clause]] = {}
     #: Whether zero is a special point of the operator, which exact data should then include.
     kinked: ClassVar[bool] = False
+    #: For each output that a Winograd or FFT kernel can compute, the two inputs that it multiplies.
+    factors: ClassVar[dict[str, tuple[str, str]]] = {}
 
     @abstractmethod
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
@@ -79,6 +90,22 @@ class Operator(ABC):
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
         """The size of what a sound implementation may round to the call's dtype on the way."""
         return {}
+
+    def overflows(self, call: Call, inputs: Arrays, name: str, largest: float) -> tuple[Any, Any]:
+        """Where an output has an intermediate above `largest`, and where below its negative."""
+        return np.False_, np.False_
+
+    def summands(self, call: Call, inputs: Arrays, name: str, index: Shape) -> Array:
+        """The terms that one element of an output adds up. Zeros among them do no harm.
+
+        This serves the gradient of a weight or bias, in which y is linear.
+        """
+        operand, forward = name.removeprefix("d"), replace(call, grad=False)
+        none = inputs | {
+            key: np.zeros_like(inputs[key]) for key in (operand, "bias") if key in inputs
+        }
+        one = none | {operand: one_hot(inputs[operand].shape, index)}
+        return inputs["dy"] * (self.evaluate(forward, one)["y"] - self.evaluate(forward, none)["y"])
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
         """The allowed answers where the spec leaves these inputs' result open."""
@@ -108,9 +135,17 @@ class Operator(ABC):
         """If a backend may either compute this call or refuse it: the name of that question."""
         return None
 
-    def transformable(self, call: Call) -> bool:
-        """Whether a Winograd or FFT kernel could serve the call."""
-        return False
+    def nearest_valid(self, call: C, device: str = "cpu") -> C | None:
+        """For a call that may be refused, the most similar one that may not."""
+        for _ in range(MOST_REPAIRS):
+            if not (reason := self.violation(call, device) or self.optional(call)):
+                return call
+            call = replace(call, **self.repair(call, reason))
+        return None
+
+    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
+        """The smallest change that removes a broken clause, or a question that is left open."""
+        return {"options": self.options, **one_dtype("float32")}
 
     def outputs(self, call: Call) -> dict[str, tuple[Shape, str]]:
         """The shape and dtype of each result, in the order that adapters return them."""
@@ -118,3 +153,13 @@ class Operator(ABC):
         if call.grad:
             outputs |= {f"d{name}": operand for name, operand in call.operands.items()}
         return outputs
+
+
+def one_dtype(dtype: str) -> dict[str, str]:
+    return {"dtype": dtype, "w_dtype": dtype, "bias_dtype": dtype}
+
+
+def one_hot(shape: Shape, index: Shape) -> Array:
+    array = np.zeros(shape)
+    array[index] = 1
+    return array

@@ -6,7 +6,7 @@ import pytest
 from detection import caught, failures
 from faults.backend import Planted, sound
 from faults.catalogue import FAULTS
-from faults.correct import CORRECT
+from faults.correct import ALGORITHMS, CORRECT
 
 from opconform import parse_case
 from opconform.suites.profiles import profile
@@ -31,7 +31,7 @@ def test_a_correct_kernel_raises_no_alarm(standard, name):
         case for case in filter(Planted(when, kernel).triggered, standard) if case.work < 50_000
     ]
     assert len(cases) > 20
-    assert not list(failures(when, kernel, cases[:: len(cases) // 150 + 1]))
+    assert not list(failures(when, kernel, cases[:: len(cases) // 150 + 1], ALGORITHMS.get(name)))
 
 
 def test_a_sound_backend_passes_the_error_cases_too(standard):

@@ -30,9 +30,12 @@ def sound(case: Case, inputs: Arrays) -> Arrays:
 
 
 class Planted(Adapter):
-    def __init__(self, when: str, kernel: Kernel) -> None:
+    def __init__(self, when: str, kernel: Kernel, algorithm: str | None = None) -> None:
         super().__init__("cpu")
-        self.triggered, self.kernel = condition(when), kernel
+        self.triggered, self.kernel, self.declared = condition(when), kernel, algorithm
+
+    def algorithm(self, case: Case) -> str | None:
+        return self.declared if self.triggered(case) else None
 
     def conv(self, case: Case, *tensors: Any) -> Any:
         return self._compute(case, dict(zip(case.operands, tensors, strict=True)))[0]

@@ -96,15 +96,20 @@ def winograd(*points: float) -> Kernel:
 
 
 def by_fft(case: Case, x: Any, w: Any) -> Any:
+    """A dilated kernel has zeros between its taps, and a stride picks from the dense result."""
     axes, size = tuple(range(2, x.ndim)), x.shape[2:]
-    spectra = (np.fft.rfftn(a, size, axes).astype(np.complex64) for a in (x, w))
+    dilated = np.zeros((*w.shape[:2], *case.span), SINGLE)
+    dilated[:, :, *(slice(None, None, d) for d in case.dilation)] = w
+    spectra = (np.fft.rfftn(a, size, axes).astype(np.complex64) for a in (x, dilated))
     product = np.einsum("nc...,oc...->no...", next(spectra), next(spectra).conj())
-    return np.fft.irfftn(product, size, axes)[:, :, *map(slice, case.out)].astype(SINGLE)
+    windows = (slice(0, n * s, s) for n, s in zip(case.out, case.stride, strict=True))
+    return np.fft.irfftn(product, size, axes)[:, :, *windows].astype(SINGLE)
 
 
 DIRECT = "op == 'conv' and dtype != 'float64' and 0 not in x"
 # A transform spreads one NaN over its whole tile, which the spec counts as a fault.
-FAST = f"{DIRECT} and groups == 1 and max(stride + dilation) == 1 and data[:7] != 'special'"
+FAST = f"{DIRECT} and groups == 1 and data[:7] != 'special'"
+TILED = f"{FAST} and kernel == (3, 3) and max(stride + dilation) == 1"
 
 #: The condition under which each kernel is used, and the kernel.
 CORRECT: dict[str, tuple[str, Kernel]] = {
@@ -115,7 +120,9 @@ CORRECT: dict[str, tuple[str, Kernel]] = {
     "fused multiply-add": (DIRECT, summed(fused)),
     "bias afterwards": ("bias != None", bias_afterwards),
     "flush to zero": ("dtype == w_dtype != 'int32'", flushing),
-    "Winograd F(2x2, 3x3)": (f"{FAST} and kernel == (3, 3)", winograd(0, 1, -1)),
-    "Winograd F(4x4, 3x3)": (f"{FAST} and kernel == (3, 3)", winograd(0, 1, -1, 2, -2)),
-    "FFT": (f"{FAST} and taps > 1", transformed(by_fft)),
+    "Winograd F(2x2, 3x3)": (TILED, winograd(0, 1, -1)),
+    "Winograd F(4x4, 3x3)": (TILED, winograd(0, 1, -1, 2, -2)),
+    "FFT": (FAST, transformed(by_fft)),
 }
+#: What these kernels have to declare.
+ALGORITHMS = {"Winograd F(2x2, 3x3)": "winograd", "Winograd F(4x4, 3x3)": "winograd", "FFT": "fft"}

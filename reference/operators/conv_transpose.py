@@ -1,7 +1,7 @@
 """Transposed convolution: where its rules differ from those of convolution."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from opconform.reference import maths
 from opconform.reference.call import Call
@@ -51,6 +51,12 @@ class ConvTranspose(Conv):
         if any(extra >= s for extra, s in zip(call.output_pad, call.stride, strict=True)):
             return "output_pad_beyond_stride"
         return super().optional(call)
+
+    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
+        if reason not in (BAD_OUTPUT_PAD, "output_pad_beyond_stride"):
+            return super().repair(call, reason)
+        axes = zip(call.output_pad, call.stride, strict=True)
+        return {"output_pad": tuple(max(min(extra, s - 1), 0) for extra, s in axes)}
 
     def geometry_clauses(self, call: Call) -> Iterator[Clause]:
         yield TRANSPOSE

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from opconform.reference.call import Array, Arrays, Call, Shape
 from opconform.reference.clauses import CALCULUS, Clause, clause
 from opconform.reference.formats import FORMATS
 from opconform.reference.maths import channel_sums, per_channel
-from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator
+from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator, one_dtype
 
 PAGE = "MindSpore r1.5, mindspore.ops.PReLU"
 PAPER = "MindSpore r1.5, mindspore.ops.PReLU, corrected by its example and arXiv 1502.01852"
@@ -79,7 +79,10 @@ class PReLU(Operator):
     keys = (*WEIGHT_KEYS, "slope", "x_type", "w_type")
     dtypes = (*FORMATS, "int32")
     gradient_clause = GRADIENT
-    broken_by: ClassVar = {"slope_shared": (CHANNEL,), "slope_axis": (CHANNEL,)}
+    broken_by: ClassVar = {
+        **dict.fromkeys(("slope_shared", "slope_axis"), (CHANNEL,)),
+        **dict.fromkeys(("two_relus", "printed_formula", "slope_missing", "slope_sign"), ()),
+    }
     examples: ClassVar = {"prelu x=2x3x2 w=3 slope=0.1,0.6,-0.3": EXAMPLE}
     kinked = True
 
@@ -102,6 +105,17 @@ class PReLU(Operator):
 
     def optional(self, call: Call) -> str | None:
         return "empty_axis" if 0 in call.x[1:] else None
+
+    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
+        if reason is NOT_A_TENSOR:
+            return {"x_type": "tensor", "w_type": "tensor"}
+        if reason is BAD_DTYPE:
+            return one_dtype("float16" if "float16" in call.dtypes else "float32")
+        if reason is ASCEND:
+            return {"x": (call.batch, 1)}
+        if reason in (BAD_WEIGHT_RANK, BAD_WEIGHT_LENGTH):
+            return {"w": (1 if prod(call.w) == 1 else call.in_channels,)}
+        return {"x": call.x[:1] + tuple(max(n, 1) for n in call.x[1:])}
 
     def clauses(self, call: Call) -> Iterator[Clause]:
         yield FORMULA
@@ -140,6 +154,11 @@ class PReLU(Operator):
             return sums
         # Autodiff forms dy * x as a tensor before it sums.
         return {"dw": sums["dw"]} if call.grad else {}
+
+    def overflows(self, call: Call, inputs: Arrays, name: str, largest: float) -> tuple[Any, Any]:
+        products = inputs["dy"] * np.minimum(inputs["x"], 0)  # Only dw is a sum.
+        up, down = (np.where(sign * products > largest, 1.0, 0.0) for sign in (1, -1))
+        return slope_sums(up, inputs["w"]) > 0, slope_sums(down, inputs["w"]) > 0
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
         x = inputs["x"]

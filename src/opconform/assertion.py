@@ -9,16 +9,34 @@ import numpy as np
 
 from opconform.case import Case, call_of, shape_text
 from opconform.errors import UsageError, unknown
+from opconform.judge.comparison import Comparison
 from opconform.judge.outcome import Returned
-from opconform.judge.verdict import judge_values
-from opconform.reference.bounds import Expectation
+from opconform.judge.outputs import judge_outputs
+from opconform.reference.arguments import as_arrays
+from opconform.reference.bounds import ALGORITHMS, Expectation
 from opconform.reference.call import Array, Arrays
-from opconform.reference.formats import FORMATS
+from opconform.reference.formats import FORMATS, accumulator
 from opconform.reference.operators import CLAUSES, OPERATORS
-from opconform.results import Row
+from opconform.reference.repetition import repeats
+from opconform.results import Fault, Row, faults
 from opconform.syntax import make_case
 
 _ARGUMENTS = ("stride", "pad", "pad_mode", "output_pad", "dilation", "groups")
+#: Other names that frameworks have for the formats.
+_ALIASES = {
+    "half": "float16",
+    "fp16": "float16",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "single": "float32",
+    "fp32": "float32",
+    "f32": "float32",
+    "double": "float64",
+    "fp64": "float64",
+    "f64": "float64",
+}
+#: How many doubtful elements of an output have their terms examined.
+SAMPLES = 6
 
 
 def assert_conforms(
@@ -30,6 +48,7 @@ def assert_conforms(
     *,
     dy: Any = None,
     dtype: Any = None,
+    algorithm: str | None = None,
     **arguments: Any,
 ) -> None:
     """Raise AssertionError, with a diagnosis, unless `actual` is a correct result of `op`.
@@ -38,12 +57,14 @@ def assert_conforms(
     `opconform.reference`. `actual` is the output, or a function to call as `actual(x, w[, bias])`.
     With `dy`, it is or returns (y, dx, dw[, dbias]). Tensors are NumPy's or a framework's, in
     (N, C, spatial...) order. `dtype` is the precision that is expected, by default that of x.
+    `algorithm` is "winograd" or "fft" for such a kernel, which rounds differently.
     """
     __tracebackhide__ = True
-    given = {"x": x, "w": w, "bias": bias, "dy": dy}
-    inputs = {name: _values(name, tensor) for name, tensor in given.items() if tensor is not None}
-    if op == "prelu" and w is not None:
-        inputs["w"] = np.atleast_1d(inputs["w"])
+    optional = {"w": w, "bias": bias, "dy": dy}
+    given = {"x": x} | {name: tensor for name, tensor in optional.items() if tensor is not None}
+    if algorithm is not None and algorithm not in ALGORITHMS:
+        raise unknown("algorithm", str(algorithm), ALGORITHMS)
+    inputs = _arrays(op, given)
     case = _describe(op, inputs, _precision(dtype, x, w), arguments)
     if callable(actual):  # Called last, since it may work in place.
         actual = actual(*(given[name] for name in case.operands))
@@ -51,20 +72,28 @@ def assert_conforms(
     names = list(case.operator.outputs(case))
     if case.grad and not (isinstance(actual, tuple | list) and len(actual) == len(names)):
         raise UsageError(f"with dy, the result must be ({', '.join(names)})")
-    outputs = zip(names, actual if case.grad else [actual], strict=True)
-    arrays = {name: _values(name, tensor) for name, tensor in outputs}
-    if case.grad and op == "prelu":
-        arrays["dw"] = np.atleast_1d(arrays["dw"])
-    row = _judge(case, inputs, Returned(arrays, dict.fromkeys(names, case.dtype)))
+    arrays = _arrays(op, dict(zip(names, actual if case.grad else [actual], strict=True)))
+    row = _judge(case, inputs, Returned(arrays, dict.fromkeys(names, case.dtype)), algorithm)
     if row["status"] != "pass":
-        clause = CLAUSES[row["clause"]]
-        lines = [
-            f"{row['status']}: {row['message']}",
-            f"  call:      {call_of(case.line)}",
-            f"  clause:    {clause.id} {clause.title}: {clause.text}",
-            *([f"  diagnosis: {row['explanation']}"] if "explanation" in row else []),
-        ]
-        raise AssertionError("\n".join(lines))
+        raise AssertionError("\n".join(_explain(case, fault) for fault in faults(row)))
+
+
+def _arrays(op: str, tensors: dict[str, Any]) -> Arrays:
+    try:
+        return as_arrays(op, tensors)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _explain(case: Case, fault: Fault) -> str:
+    clause = CLAUSES[fault["clause"]]
+    lines = [
+        f"{fault['status']}: {fault['message']}",
+        f"  call:      {call_of(case.line)}",
+        f"  clause:    {clause.id} {clause.title}: {clause.text}",
+        *([f"  diagnosis: {fault['explanation']}"] if "explanation" in fault else []),
+    ]
+    return "\n".join(lines)
 
 
 def _describe(op: str, inputs: Arrays, dtype: str, arguments: dict[str, Any]) -> Case:
@@ -89,37 +118,59 @@ def _describe(op: str, inputs: Arrays, dtype: str, arguments: dict[str, Any]) ->
     return replace(case, data="real")
 
 
-def _judge(case: Case, inputs: Arrays, returned: Returned) -> Row:
+def _judge(case: Case, inputs: Arrays, returned: Returned, algorithm: str | None) -> Row:
     """A kernel may convert an array that is wider than its dtype, or use it as it is."""
+
+    def given(arrays: Arrays) -> Row:
+        return judge_outputs(case, _expect(case, arrays, returned.arrays, algorithm), returned)
+
     with np.errstate(all="ignore"):
         converted = {name: array.astype(case.dtype).astype(float) for name, array in inputs.items()}
-        row = judge_values(case, Expectation(case, converted, "any"), returned)
+        row = given(converted)
         if row["status"] == "wrong_value" and not all(
             np.array_equal(converted[k], inputs[k], equal_nan=True) for k in inputs
         ):
-            as_given = judge_values(case, Expectation(case, inputs, "any"), returned)
-            return as_given if as_given["status"] == "pass" else row
+            unconverted = given(inputs)
+            return unconverted if unconverted["status"] == "pass" else row
     return row
+
+
+def _expect(case: Case, inputs: Arrays, actual: Arrays, algorithm: str | None) -> Expectation:
+    """Bounds for unrelated roundings, widened only as far as the terms are found to round alike."""
+    found: dict[str, Array | float] = dict.fromkeys(actual, 1.0)
+    expected = Expectation(case, inputs, "any", algorithm, found)
+    shaped = {k: array for k, array in actual.items() if array.shape == expected.outputs[k][0]}
+    comparison = Comparison(expected, shaped)
+    doubtful = [name for name in comparison.wrong if case.operator.terms(case)[name] > 1]
+    if not doubtful:
+        return expected
+    found = found | {
+        name: _repeats(case, inputs, name, comparison.excess(name)) for name in doubtful
+    }
+    return Expectation(case, inputs, "any", algorithm, found)
+
+
+def _repeats(case: Case, inputs: Arrays, name: str, excess: Array) -> Array:
+    """Each sampled element has its own figure, and the others have the largest of those."""
+    worst_first = np.argsort(-excess, axis=None)[: (excess >= 0).sum()]
+    sampled = np.unique(worst_first[np.linspace(0, len(worst_first) - 1, SAMPLES).astype(int)])
+    indices = (tuple(map(int, np.unravel_index(flat, excess.shape))) for flat in sampled)
+    terms = (case.operator.summands(case, inputs, name, index) for index in indices)
+    figures = [repeats(summands.ravel(), accumulator(case.dtype)) for summands in terms]
+    found = np.full(excess.shape, max(figures))
+    found.flat[sampled] = figures
+    return found
 
 
 def _precision(dtype: Any, *tensors: Any) -> str:
     """Every framework's dtypes have the usual name somewhere in their text."""
     kinds = [getattr(tensor, "dtype", "") for tensor in tensors] if dtype is None else [dtype]
     for kind in kinds:
-        if match := re.search(r"b?float\d+", str(kind).lower()):
+        text = "float64" if kind is float else str(kind).lower()
+        if match := re.search(r"b?float\d+", _ALIASES.get(text, text)):
             if match[0] not in FORMATS:
                 raise unknown("dtype", match[0], FORMATS)
             return match[0]
+    if dtype is not None:
+        raise unknown("dtype", str(dtype), FORMATS)
     raise UsageError(f"cannot tell the precision: give dtype, one of {', '.join(FORMATS)}")
-
-
-def _values(name: str, tensor: Any) -> Array:
-    """A float64 copy. `tolist` works for bfloat16, on any device, and under autograd."""
-    try:
-        if tensor is None or "complex" in str(getattr(tensor, "dtype", "")):
-            raise TypeError("it does not hold real numbers")
-        if isinstance(tensor, np.ndarray) or not hasattr(tensor, "tolist"):
-            return np.asarray(tensor).astype(float)
-        return np.array(tensor.tolist(), float).reshape(tuple(tensor.shape))
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"{name} is a {type(tensor).__name__}, not an array: {error}") from None

@@ -96,6 +96,11 @@ class Case(Call):
         return replace(self, grad=False) if self.grad and not self.computable else self
 
     @property
+    def forward(self) -> "Case":
+        """The forward pass alone."""
+        return replace(self, grad=False, dy_layout="contiguous") if self.grad else self
+
+    @property
     def output_shape(self) -> Shape:
         return self.operator.output_shape(self)
 

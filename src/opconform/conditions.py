@@ -1,9 +1,9 @@
 """Conditions on a case, such as `op == "conv" and stride[-1] > kernel[-1]`."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 from opconform.case import DATA, DTYPE_KEYS, DTYPES, LAYOUT_KEYS, LAYOUTS, TYPES, Case
@@ -41,21 +41,21 @@ _SYNTAX = (
     *(ast.List, ast.Subscript, ast.Slice, ast.Name, ast.expr_context, ast.Call),
     *(ast.GeneratorExp, ast.comprehension, ast.IfExp),
 )
+#: The most items that a condition may loop over for one case.
+MOST_STEPS = 2_000_000
 
 
 @cache
 def condition(text: str) -> Callable[[Case], bool]:
     """Compile a condition. It is false for a case that lacks an axis which it indexes."""
-    try:
-        tree = ast.parse(" ".join(text.split()), mode="eval")
-    except SyntaxError as error:
-        raise UsageError(f"cannot read the condition {text!r}: {error.msg}") from None
+    tree = parse(text)
     nodes = list(ast.walk(tree))
-    if refused := next((node for node in nodes if not isinstance(node, _SYNTAX)), None):
-        raise UsageError(f"a condition cannot use {type(refused).__name__}: {text!r}")
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    counters = {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    facts = {name.id for name in names} - counters - _FUNCTIONS.keys()
+    facts = _free_names(tree) - _FUNCTIONS.keys()
+    loop_variables = {
+        n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    }
+    if taken := loop_variables & {*_free_names(tree), "case", "counted"}:
+        raise UsageError(f"the name {min(taken)!r} is taken: give the loop variable another")
     if strangers := facts - set(FACTS):
         raise unknown("name", min(strangers), FACTS)
     if not facts:
@@ -65,18 +65,54 @@ def condition(text: str) -> Callable[[Case], bool]:
             for left, right in pairwise([node.left, *node.comparators]):
                 _check_comparison(left, right, node)
                 _check_comparison(right, left, node)
-    body = ast.unparse(_ReadFromCase(facts).visit(tree))
-    test = eval(f"lambda case: {body}", {"__builtins__": _FUNCTIONS})
+    body = ast.unparse(_Rewriter(facts).visit(tree))
+    test = eval(f"lambda case, counted: {body}", {"__builtins__": _FUNCTIONS})
+    loops = "counted(" in body
 
     def holds(case: Case) -> bool:
         try:
-            return bool(test(case))
+            return bool(test(case, loops and _counter()))
         except (LookupError, ValueError, ZeroDivisionError):
             return False
-        except TypeError as error:
+        except (TypeError, OverflowError, MemoryError) as error:
             raise UsageError(f"the condition {text!r} fails on {case}: {error}") from None
 
     return holds
+
+
+def parse(text: str) -> ast.Expression:
+    try:
+        tree = ast.parse(" ".join(text.split()), mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        problem = getattr(error, "msg", error)
+        raise UsageError(f"cannot read the condition {text[:200]!r}: {problem}") from None
+    if refused := next((node for node in ast.walk(tree) if not isinstance(node, _SYNTAX)), None):
+        raise UsageError(f"a condition cannot use {type(refused).__name__}: {text!r}")
+    return tree
+
+
+def _free_names(node: ast.AST) -> set[str]:
+    """The names that are read outside any loop that binds them."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    inner = set[str]().union(*map(_free_names, ast.iter_child_nodes(node)))
+    if not isinstance(node, ast.GeneratorExp):
+        return inner
+    bound = set[str]().union(*(_free_names(loop.target) for loop in node.generators))
+    return inner - bound | _free_names(node.generators[0].iter)
+
+
+def _counter() -> Callable[[Iterable[Any]], Iterator[Any]]:
+    """Passes items through, and stops all of one evaluation's loops after MOST_STEPS of them."""
+    steps = count()
+
+    def counted(items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if next(steps) > MOST_STEPS:
+                raise OverflowError(f"it loops over more than {MOST_STEPS:,} items")
+            yield item
+
+    return counted
 
 
 def _check_comparison(fact: ast.expr, other: ast.expr, whole: ast.Compare) -> None:
@@ -98,7 +134,9 @@ def _check_comparison(fact: ast.expr, other: ast.expr, whole: ast.Compare) -> No
             raise unknown(fact.id, value, _CHOICES[fact.id])
 
 
-class _ReadFromCase(ast.NodeTransformer):
+class _Rewriter(ast.NodeTransformer):
+    """Reads the facts from `case`, and sends whatever is looped over through `counted`."""
+
     def __init__(self, facts: set[str]) -> None:
         self.facts = facts
 
@@ -106,3 +144,18 @@ class _ReadFromCase(ast.NodeTransformer):
         if node.id == "violation":
             return ast.parse("case.violation.id if case.violation else ''", mode="eval").body
         return ast.Attribute(ast.Name("case"), node.id) if node.id in self.facts else node
+
+    def visit_comprehension(self, node: ast.comprehension) -> Any:
+        self.generic_visit(node)
+        node.iter = _counted(node.iter)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        if ast.unparse(node.func) in ("all", "any", "max", "min") and len(node.args) == 1:
+            node.args = [_counted(a) if "range" in _free_names(a) else a for a in node.args]
+        return node
+
+
+def _counted(items: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name("counted"), [items], [])

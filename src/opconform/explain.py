@@ -2,7 +2,7 @@
 
 import shlex
 
-from opconform.results import ADAPTER_ERROR, Header, Row, Run
+from opconform.results import ADAPTER_ERROR, INCONCLUSIVE, UNJUDGED, Fault, Header, Row, Run, faults
 
 #: Nothing in these shows which of a case's features is to blame.
 _UNTRACED = ("crash", "timeout", "refused_valid")
@@ -26,13 +26,13 @@ def command(verb: str, line: str, header: Header) -> str:
 
 def details(row: Row, header: Header) -> dict[str, str]:
     """Labelled lines that say what went wrong."""
-    if row["status"] == ADAPTER_ERROR:
+    if row["status"] in UNJUDGED:
         return {"case": row["case"], "problem": blame(row, header)}
     lines = {
         "case": row["case"],
         "layers": row.get("label", ""),
         "clause": _clause(row, header),
-        "seen": row.get("message", ""),
+        "seen": _pass_of(row) + row.get("message", ""),
         "diagnosis": row.get("explanation", ""),
     }
     if row.get("intermittent"):
@@ -40,9 +40,28 @@ def details(row: Row, header: Header) -> dict[str, str]:
     if known := row.get("known"):
         deviation = header["deviations"][known]
         lines["known"] = f"{known} ({deviation['kind']}): {deviation['reason']}"
+    first, *others = faults(row) or [Fault(status="")]
+    lines["note"] = first.get("unexcused", "")
+    lines["also"] = "\n".join(map(_other_fault, others))
+    lines["right"] = ", ".join(row.get("passed", "").split())
     if "spec" in header:
         lines["rerun"] = command("check", row["case"], header)
     return {label: text for label, text in lines.items() if text}
+
+
+def _other_fault(fault: Fault) -> str:
+    known = f", known as {fault['known']}" if "known" in fault else ""
+    texts = (fault.get("message"), fault.get("explanation"), fault.get("unexcused"))
+    return f"{fault['status']}{known}: {_pass_of(fault)}{'; '.join(filter(None, texts))}"
+
+
+def _pass_of(fault: Fault | Row) -> str:
+    """A pass that gave no result has a message that names no output."""
+    if fault["status"] not in _UNTRACED or not (outputs := fault.get("output", "").split()):
+        return ""
+    if "y" in outputs:
+        return "" if outputs[1:] else "in the forward pass, "
+    return "in the backward pass, "
 
 
 def _clause(row: Row, header: Header) -> str:
@@ -60,13 +79,23 @@ def staleness(run: Run) -> list[str]:
     ]
 
 
+def indented(text: str) -> str:
+    """The further lines of a labelled text, lined up under its first."""
+    return text.replace("\n", "\n" + " " * 13)
+
+
 def explain(row: Row, header: Header) -> str:
-    lines = (f"  {label + ':':<11}{text}" for label, text in details(row, header).items())
+    lines = (f"  {label + ':':<11}{indented(text)}" for label, text in details(row, header).items())
     return "\n".join([f"{row['status']} on {header['backend']} ({header['device']})", *lines])
 
 
 def blame(row: Row, header: Header) -> str:
+    """Why a check was not judged."""
     if row["message"].startswith("MemoryError"):
         return f"there was not enough memory to check it: {row['message']}"
+    if row["status"] == INCONCLUSIVE:
+        return row["message"]
+    if row["status"] != ADAPTER_ERROR:
+        return f"opconform itself is at fault, so please report this: {row['message']}"
     adapter = header.get("spec", header["backend"])
     return f"the adapter {adapter} is at fault, not its backend: {row['message']}"

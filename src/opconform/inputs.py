@@ -51,7 +51,7 @@ def _fill(case: Case, draw: Callable[[str, int, str], Array]) -> Arrays:
     return inputs
 
 
-def expect(case: Case, inputs: Arrays) -> Expectation:
+def expect(case: Case, inputs: Arrays, algorithm: str | None = None) -> Expectation:
     """What a correct backend may return for the case's own inputs."""
     nature: Nature = "random"
     if case.integral:
@@ -60,7 +60,7 @@ def expect(case: Case, inputs: Arrays) -> Expectation:
         nature = "any"  # Terms repeat, so their rounding errors can line up.
     elif case.data == "sparse" and not case.slope:
         nature = "sparse"
-    return Expectation(case, inputs, nature)
+    return Expectation(case, inputs, nature, algorithm)
 
 
 def carrier(values: Array, dtype: str) -> NDArray[Any]:

@@ -17,18 +17,19 @@ from opconform.reference.operators import OPERATORS
 MAX_AXES = 8
 MAX_ELEMENTS = 2**27
 MAX_WORK = 2**40
+MISTAKES_SHOWN = 10
 
 #: A function that reads a value, and what it expects, in words.
 Reader = tuple[Callable[[str], Any], str]
 
 _SWITCH = {"yes": True, "true": True, "no": False, "false": False}
 _COMMON_KEYS = ("x", "dtype", "layout", "dy_layout", "grad", "data", "seed")
-_LOOSE_SPACE = re.compile(r"\s*([=,:])\s*|(?<=\d)\s*(x)\s*(?=\d)")
+_LOOSE_SPACE = re.compile(r" ?([=,:]) ?|(?<=\d) ?(x) ?(?=\d)")
 
 
 def parse_case(line: str) -> Case:
     """Read one case line. Raises UsageError, naming the cause, if it is not one."""
-    line = line.lower().replace("×", "x").replace("\N{MINUS SIGN}", "-")
+    line = " ".join(line.lower().split()).replace("×", "x").replace("\N{MINUS SIGN}", "-")
     op, *words = _LOOSE_SPACE.sub(lambda match: match[1] or match[2], line).split() or [""]
     if op not in OPERATORS:
         raise unknown("operator", op, OPERATORS)
@@ -65,7 +66,7 @@ def make_case(op: str, x: Shape, w: Shape = (), **arguments: Any) -> Case:
 
 
 def read_cases(path: Path) -> list[str]:
-    """The canonical lines of a case file, without repeats. Every mistake is reported at once."""
+    """The canonical lines of a case file, without repeats. The first mistakes are all named."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -77,6 +78,8 @@ def read_cases(path: Path) -> list[str]:
                 lines.append(parse_case(line).line)
             except UsageError as error:
                 mistakes.append(f"{path}:{number}: {error}")
+    if more := mistakes[MISTAKES_SHOWN:]:
+        mistakes[MISTAKES_SHOWN:] = [f"{path}: {len(more):,} more lines are not cases"]
     if mistakes or not lines:
         raise UsageError("\n".join(mistakes) or f"{path} holds no cases")
     return list(dict.fromkeys(lines))

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from opconform.reference import maths
-from opconform.reference.call import Arrays, Call, Shape
+from opconform.reference.call import Array, Arrays, Call, Shape
 from opconform.reference.clauses import Clause
-from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator
+from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator, one_hot
 from opconform.reference.operators.conv import clauses
 from opconform.reference.operators.conv.mistakes import conv_mistakes
+from opconform.reference.operators.conv.repairs import conv_repair
 
 KEYS = (*WEIGHT_KEYS, "stride", "pad", "dilation", "groups", "bias", "bias_dtype")
 
@@ -28,7 +29,9 @@ class Conv(Operator):
         "window_shifted": (clauses.SAME, clauses.NEGATIVE_PADDING),
         "dilation_ignored": (clauses.DILATION,),
         "groups_permuted": (clauses.GROUPS,),
+        **dict.fromkeys(("kernel_flipped", "kernel_transposed", "axes_reversed"), ()),
     }
+    factors: ClassVar = {"y": ("x", "w"), "dx": ("dy", "w"), "dw": ("x", "dy")}
     forward = staticmethod(maths.conv)
     backward = staticmethod(maths.conv_gradients)
     #: Outputs, each with an input that an implementation may multiply by padding or inserted zeros.
@@ -64,8 +67,8 @@ class Conv(Operator):
                 return "padding_beyond_input"
         return None
 
-    def transformable(self, call: Call) -> bool:
-        return call.taps > 1 and max(call.stride + call.dilation) == 1
+    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
+        return conv_repair(call, reason)
 
     def clauses(self, call: Call) -> Iterator[Clause]:
         yield from self.geometry_clauses(call)
@@ -135,6 +138,26 @@ class Conv(Operator):
             copies = maths.unpad(padded, call.padding, call.pad_mode)
             rounded["dx"] = sums["dx"] * np.where(copies > 1, copies, 0)
         return rounded
+
+    def overflows(self, call: Call, inputs: Arrays, name: str, largest: float) -> tuple[Any, Any]:
+        x, w = inputs["x"], inputs["w"]
+        if name == "y":
+            unbiased = self.forward(x, w, call)
+            return unbiased > largest, -unbiased > largest
+        padded = maths.spread(inputs["dy"], w, call.padded_shape[2:], call)
+        up, down = (
+            maths.unpad(np.maximum(sign * padded, 0), call.padding, call.pad_mode) > largest
+            for sign in (1, -1)
+        )
+        return up, down
+
+    def summands(self, call: Call, inputs: Arrays, name: str, index: Shape) -> Array:
+        if name not in ("y", "dx"):
+            return super().summands(call, inputs, name, index)
+        # The derivative of one element by w holds what each weight is multiplied by.
+        x = one_hot(call.x, index) if name == "dx" else inputs["x"]
+        dy = one_hot(self.output_shape(call), index) if name == "y" else inputs["dy"]
+        return inputs["w"] * self.backward(x, inputs["w"], dy, call)[1]
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
         for output, name in self.meets_padding:

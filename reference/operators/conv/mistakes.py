@@ -44,7 +44,7 @@ def conv_mistakes(call: Call, operator: Operator) -> Iterator[Mistake]:
             "padding_side", f"the padding is on the other side{where}", distinct(pad=swapped)
         )
     for mode in PAD_MODES if call.padded and not call.transposed else ():
-        yield Mistake("padding_mode", f"the padding is {mode}", altered(pad_mode=mode))
+        yield Mistake("padding_mode", "the padding is ", altered(pad_mode=mode), variant=mode)
     for axes, where in _axis_sets(call):
         if any(call.size[axis] == 1 < call.kernel[axis] for axis in axes):
             continue

@@ -15,7 +15,7 @@ from opconform.engine.in_process import check_in_process
 from opconform.engine.session import exit_status, run_cases
 from opconform.errors import UsageError
 from opconform.explain import details, target_name
-from opconform.results import Run, failed
+from opconform.results import Header, Run, failed
 from opconform.selection import select
 from opconform.syntax import parse_case
 from opconform.triage.grouping import SHRINK_SECONDS, triage
@@ -73,7 +73,7 @@ def check(
     """Run one case on every backend, side by side. Exits 1 on any failure, known or not."""
     case = parse_case(" ".join(line))
     plan = options.make_plan(backend, device, None, timeout, deviations, no_known)
-    plan = replace(plan, out=out, profile="check")
+    plan = replace(plan, out=out, profile="check", policy=replace(plan.policy, elsewhere=True))
     if debug and (len(plan.backends) != 1 or len(plan.devices) > 1 or shrink or out):
         raise UsageError("--debug takes one --backend, one device, and neither --shrink nor --out")
     _show_case(case)
@@ -112,8 +112,10 @@ def _show_case(case: Case) -> None:
 def _show_result(result: Run) -> None:
     for row in result.rows:
         notes = [row.get("convention", ""), "composed" if row.get("composed") else ""]
-        if not failed(row):
-            notes.append(row.get("message") or (f"raised {row['error']}" if "error" in row else ""))
+        if row["status"] == "unsupported":
+            notes += [row["message"], "the forward pass is right" * ("passed" in row)]
+        elif row["status"] == "pass" and "error" in row:
+            notes.append(f"raised {row['error']}")
         if "bits" in row:
             notes.append(f"{row['bits']} effective bits")
         note = "; ".join(filter(None, notes))
@@ -128,3 +130,11 @@ def _show_result(result: Run) -> None:
                     lines["smallest"] = finding["smallest"]["case"]
                     lines["needs"] = ", ".join(finding["needs"]) or "nothing in particular"
             terminal.show_details(lines)
+        if elsewhere := [_known_elsewhere(id, result.header) for id in row.get("elsewhere", ())]:
+            terminal.show_details({"elsewhere": "\n".join(elsewhere)})
+
+
+def _known_elsewhere(id: str, header: Header) -> str:
+    deviation = header["deviations"].get(id, {"reason": ""})
+    where = deviation.get("where") or "another release or processor"
+    return f"such a case is known to fail on {where} ({id}): {deviation['reason']}"

@@ -1,7 +1,7 @@
 """Progress and summaries on the terminal. Whatever a backend said is shown as plain text."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,14 +13,15 @@ from rich.text import Text
 from typer import Exit
 
 from opconform.engine.session import Watcher, exit_status
-from opconform.explain import blame, command, counted, details, staleness, target_name
+from opconform.explain import blame, command, counted, details, indented, staleness, target_name
 from opconform.results import (
-    ADAPTER_ERROR,
+    UNJUDGED,
     Finding,
     Header,
     Row,
     Run,
     failed,
+    faults,
     nothing_checked,
     unexpected,
 )
@@ -99,7 +100,11 @@ def show_runs(runs: Sequence[Run]) -> None:
             show_finding(finding, run.header)
         if new[FINDINGS_SHOWN:]:
             console.print(f"\nThe report has {len(new) - FINDINGS_SHOWN} more findings.")
+        _show_unexcused(run)
+    unjudged = any(row["status"] in UNJUDGED for run in runs for row in run.rows)
     totals = table("backend", "passed", "known", "unexpected", "unsupported")
+    if unjudged:
+        totals.add_column("not judged")
     for column in totals.columns[1:]:
         column.justify = "right"
     for run in runs:
@@ -107,13 +112,26 @@ def show_runs(runs: Sequence[Run]) -> None:
             ("known" if "known" in row else "new") if failed(row) else row["status"]
             for row in run.rows
         )
-        counts = (f"{kinds[kind]:,}" for kind in ("pass", "known", "new", "unsupported"))
+        counts = [f"{kinds[kind]:,}" for kind in ("pass", "known", "new", "unsupported")]
+        counts += [f"{sum(kinds[status] for status in UNJUDGED):,}"] * unjudged
         totals.add_row(
             Text(target_name(run.header)), *counts, style="red" if kinds["new"] else None
         )
     console.print()
     show_table(totals)
     show_problems(runs)
+
+
+def _show_unexcused(run: Run) -> None:
+    """An entry that was written to excuse these failures should not just seem to be ignored."""
+    cases: dict[str, list[str]] = defaultdict(list)
+    for row in filter(unexpected, run.rows):
+        if note := faults(row)[0].get("unexcused"):
+            cases[note].append(row["case"])
+    if cases:
+        console.print(f"\nNot excused on {target_name(run.header)}", style="bold")
+    for note in sorted(cases, key=lambda note: -len(cases[note]))[:FINDINGS_SHOWN]:
+        console.print(f"{len(cases[note]):>7}  {note}\n{'':9}such as: {min(cases[note], key=len)}")
 
 
 def show_finding(finding: Finding, header: Header) -> None:
@@ -129,7 +147,7 @@ def show_finding(finding: Finding, header: Header) -> None:
 
 def show_details(lines: dict[str, str]) -> None:
     for label, text in lines.items():
-        console.print(Text.assemble((f"  {label + ':':<11}", "dim"), text))
+        console.print(Text.assemble((f"  {label + ':':<11}", "dim"), indented(text)))
 
 
 def show_problems(runs: Sequence[Run]) -> None:
@@ -137,10 +155,10 @@ def show_problems(runs: Sequence[Run]) -> None:
         name = target_name(run.header)
         for note in staleness(run):
             console.print(f"{name}: {note}", style="yellow")
-        if errors := [row for row in run.rows if row["status"] == ADAPTER_ERROR]:
-            problem = blame(errors[0], run.header)
-            console.print(f"{name}: {problem}", style="red")
-            console.print(f"  on {len(errors)} of the cases, first on: {errors[0]['case']}")
+        for status in UNJUDGED:
+            if rows := [row for row in run.rows if row["status"] == status]:
+                console.print(f"{name}: {blame(rows[0], run.header)}", style="red")
+                console.print(f"  on {len(rows)} of the cases, first on: {rows[0]['case']}")
         if stopped := run.end.get("stopped"):
             state = "is incomplete" if run.rows else "could not run"
             console.print(f"{name} {state}: {stopped}", style="red")

@@ -3,7 +3,7 @@
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -16,6 +16,11 @@ from opconform.vectors.manifest import MANIFEST, OUTPUTS
 
 VECTORS = Path("opconform-vectors")
 
+Algorithm = Annotated[
+    Literal["winograd", "fft"] | None,
+    Option(help="Allow for the rounding of a kernel that uses this algorithm."),
+]
+
 
 def export(
     profile: Annotated[str | None, Option(help="smoke (the default), standard or full.")] = None,
@@ -27,6 +32,8 @@ def export(
             "--onnx/--no-onnx", help="ONNX's test-data layout too. Default: if ONNX is installed."
         ),
     ] = None,
+    algorithm: Algorithm = None,
+    deviations: options.DeviationFiles = None,
 ) -> None:
     """Write cases as files, for implementations outside Python."""
     from opconform.vectors import exporting
@@ -35,8 +42,10 @@ def export(
     if onnx and not installed:
         raise UsageError("--onnx needs ONNX: try pip install onnx")
     name, lines = select(profile, cases or (), default="smoke")  # standard takes gigabytes.
+    lines = exporting.with_evidence(lines, read_deviations(user_files(deviations or ())))
     shown = terminal.tracked(lines, "Exporting")
-    entries = exporting.export(shown, out, name, installed and onnx is not False)["cases"]
+    with_onnx = installed and onnx is not False
+    entries = exporting.export(shown, out, name, with_onnx, algorithm)["cases"]
     models = sum("onnx" in entry for entry in entries)
     terminal.console.print(f"Cases: {len(entries):,}, in {out / MANIFEST}")
     terminal.console.print(
@@ -61,13 +70,14 @@ def verify(
     out: options.Out = options.RESULTS,
     deviations: options.DeviationFiles = None,
     no_known: options.NoKnown = False,
+    algorithm: Algorithm = None,
 ) -> None:
     """Judge the outputs written for an export. It writes results and a report."""
     from opconform.vectors import verifying
 
     header = Header(backend=name, device=device.lower(), version=version, settings={})
     files = [] if no_known else user_files(deviations or ())
-    known = [d for d in read_deviations(files) if d.applies_to(header)]
+    known, replies = read_deviations(files), outputs or vectors / OUTPUTS
     with terminal.progress() as watch:
-        run = verifying.verify(vectors, outputs or vectors / OUTPUTS, header, known, out, watch)
+        run = verifying.verify(vectors, replies, header, known, out, watch, algorithm)
     terminal.conclude([run], out)

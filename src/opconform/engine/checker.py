@@ -1,107 +1,174 @@
-"""One check, inside a worker: make the inputs, call the adapter, judge what comes back."""
+"""One call, inside a worker: make the inputs, call the adapter, judge what comes back."""
 
-import dis
-import re
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opconform.adapter import Adapter, Function
 from opconform.case import Case, call_of
+from opconform.engine import declarations
+from opconform.engine.examination import Attempt, Examiner, Job, drive
+from opconform.engine.slips import AdapterError, describe_error, is_slip
 from opconform.inputs import carrier, lay_out, layout_of, make_inputs, tensors_of
 from opconform.judge.comparison import identical
-from opconform.judge.outcome import Outcome, Raised, Returned
-from opconform.judge.verdict import judge, new_row
+from opconform.judge.outcome import NoResult, Raised, Returned, Unsupported
+from opconform.judge.refusal import is_device_fault
+from opconform.judge.rows import new_row
+from opconform.judge.verdict import judge
 from opconform.reference.call import Array, Arrays
-from opconform.results import ADAPTER_ERROR, Header, Row
+from opconform.results import ADAPTER_ERROR, INTERNAL_ERROR, Header, Row
+from opconform.syntax import parse_case
 
-_SLIPS = (NameError, AttributeError, LookupError, ZeroDivisionError, ImportError)
-_BAD_CALL = re.compile(
-    r"unexpected keyword argument|positional arguments?\b|multiple values for arg"
-)
 _LIST_HINT = "; this case passes a list for a tensor: hand it on, or declare the case unsupported"
 
 
-class AdapterError(Exception):
-    """The adapter is at fault, so nothing can be said about its backend."""
+class Input(NamedTuple):
+    tensor: Any
+    #: The tensor that it is a view of, gaps and all, and what that must still hold after the call.
+    storage: Any
+    stored: Array
 
 
 class Checker:
     def __init__(
         self,
         adapter: Adapter,
-        heartbeat: Callable[[], None] = lambda: None,
+        progress: Callable[[Row | None], None] = lambda _: None,
         witness: Callable[[Exception], None] = lambda _: None,
     ) -> None:
-        """`witness` is shown each exception that the adapter or its backend raises."""
-        self.adapter, self.heartbeat, self.witness = adapter, heartbeat, witness
-        self.raised = False
+        """`progress` gets the verdict before a diagnosis makes further calls, and None before each.
+
+        `witness` is shown each exception that the adapter, its backend or the judge raises.
+        """
+        self.adapter, self.progress, self.witness = adapter, progress, witness
+        self._raised = self._device_fault = False
         self._compiled: dict[str, Function] = {}
+        self._examiner = Examiner(Header(backend="", device=""), [])
 
     def check(self, case: Case) -> Row:
+        """The final row, with every call made in this process, and no known deviations."""
+        return drive(
+            self._examiner.examine(Job(case.line)),
+            lambda job: self.attempt(
+                case if job.line == case.line else parse_case(job.line), job.backward
+            ),
+        )
+
+    def attempt(self, case: Case, backward: NoResult | None = None) -> Attempt:
+        """With `backward`, which is what came of both passes, only the forward pass is run."""
         try:
-            if reason := unsupported(self.adapter, case.attempted):
-                return new_row(case, "unsupported", reason)
             with np.errstate(all="ignore"):
-                inputs = make_inputs(case.attempted)
-                outcome = self.call(case.attempted, inputs)
-                row = judge(case, inputs, outcome, self.adapter.device, self._rerun)
-            if case.computable and self.adapter.composed(case):
-                row["composed"] = True
-            return row
+                return self._attempt(case, backward)
         except AdapterError as error:
             return new_row(case, ADAPTER_ERROR, str(error))
-        except Exception as error:  # Outside the operator's call, nothing should raise.
+        except Exception as error:
+            self.witness(error)
+            return new_row(case, INTERNAL_ERROR, describe_error(error))
+
+    def announce(self, row: Row) -> None:
+        self.progress(row)
+
+    def rerun(self, case: Case, inputs: Arrays) -> Arrays | None:
+        """A diagnosis makes several calls, and each has a time limit of its own."""
+        self.progress(None)
+        try:
+            with self._adapter_answers_for(case):
+                outcome = self._call(case, inputs)
+        except AdapterError:  # The first call's verdict stands.
+            return None
+        return outcome.arrays if isinstance(outcome, Returned) else None
+
+    def sound(self) -> bool:
+        """Whether the next case can be trusted. A CUDA error, for one, outlasts its cause."""
+        raised, self._raised = self._raised, False
+        return not (self._device_fault or (raised and not self.adapter.survives_errors))
+
+    def _attempt(self, case: Case, backward: NoResult | None) -> Attempt:
+        adapter, called = self.adapter, case.attempted
+        with self._adapter_answers_for(case):
+            if reason := declarations.unsupported(adapter, called):
+                if not called.grad or declarations.unsupported(adapter, called.forward):
+                    return new_row(case, "unsupported", reason)
+                backward = Unsupported(reason)
+            algorithm = declarations.algorithm(adapter, called)
+            composed = case.computable and adapter.composed(case)
+        inputs = make_inputs(called)
+        with self._adapter_answers_for(case):
+            outcome = self._call(called.forward if backward else called, inputs)
+        if isinstance(outcome, Raised) and called.grad and not backward:
+            return outcome  # Which pass raised it is not known yet.
+        if isinstance(outcome, Returned) and backward:
+            _, *gradients = case.operator.outputs(case)
+            outcome = outcome._replace(absent=dict.fromkeys(gradients, backward))
+        row = judge(case, inputs, outcome, adapter.device, algorithm, self)
+        if composed:
+            row["composed"] = True
+        return row
+
+    @contextmanager
+    def _adapter_answers_for(self, case: Case) -> Iterator[None]:
+        """Outside the operator's call, nothing of the adapter's should raise."""
+        try:
+            yield
+        except (AdapterError, MemoryError):
+            raise
+        except Exception as error:
             self.witness(error)
             hint = _LIST_HINT if "list" in (case.x_type, case.w_type) else ""
-            return new_row(case, ADAPTER_ERROR, describe_error(error) + hint)
+            raise AdapterError(describe_error(error) + hint) from None
 
-    def call(self, case: Case, inputs: Arrays) -> Outcome:
+    def _call(self, case: Case, values: Arrays) -> Returned | Raised:
         adapter = self.adapter
         adapter.prepare(case)
-        tensors = {name: make_tensor(adapter, case, name, array) for name, array in inputs.items()}
-        operands = [tensors[name] for name in case.operands]
+        inputs = {name: make_input(adapter, case, name, values[name]) for name in tensors_of(case)}
+        operands = [inputs[name].tensor for name in case.operands]
         step = self._step(case)
         try:
-            results = step(tensors["dy"], *operands) if case.grad else [step(*operands)]
+            results = step(inputs["dy"].tensor, *operands) if case.grad else [step(*operands)]
             named = _name_results(case, results)
             # Asynchronous frameworks raise only now.
             arrays = {name: np.asarray(adapter.array(t), float) for name, t in named.items()}
         except Exception as error:
-            self.raised = True
-            if isinstance(error, AdapterError) or _is_slip(adapter, error):
+            self._raised = True
+            if isinstance(error, AdapterError) or is_slip(adapter, error):
                 raise
             self.witness(error)
-            message = " ".join(str(error).split())[:600]
-            return Raised(tuple(cls.__name__ for cls in type(error).__mro__), message)
+            return self._raised_by_backend(error)
+        dtypes = {name: adapter.dtype(tensor) for name, tensor in named.items()}
         if not case.computable:
-            return Returned(arrays, {"y": adapter.dtype(named["y"])})
-        if (place := adapter.device_of(named["y"])) != adapter.device and arrays["y"].size:
-            return Raised(("FellBack",), f"it ran on {place}, not on {adapter.device}")
-        after = {name: np.asarray(adapter.array(t), float) for name, t in tensors.items()}
-        modified = (name for name in after if not identical(after[name], inputs[name]))
-        return Returned(arrays, {k: adapter.dtype(t) for k, t in named.items()}, tuple(modified))
+            return Returned(arrays, dtypes)
+        misplaced = {
+            name: f"it ran on {place}, not on {adapter.device}"
+            for name, tensor in named.items()
+            if (place := adapter.device_of(tensor)) != adapter.device and arrays[name].size
+        }
+        modified = tuple(name for name in inputs if self._changed(inputs[name], values[name]))
+        return Returned(arrays, dtypes, modified, misplaced=misplaced)
 
-    def _rerun(self, case: Case, inputs: Arrays) -> Outcome:
-        """A diagnosis makes several calls, and each has a time limit of its own."""
-        self.heartbeat()
-        return self.call(case, inputs)
+    def _changed(self, given: Input, values: Array) -> bool:
+        """A view may be a copy, so its storage is read as well, where that has gaps."""
+        pairs = [(given.tensor, values)]
+        if given.stored.size > values.size:
+            pairs.append((given.storage, given.stored))
+        return not all(identical(np.asarray(self.adapter.array(t), float), v) for t, v in pairs)
 
-    def sound(self) -> bool:
-        """Whether the next case can be trusted. A CUDA error, for one, outlasts its cause."""
-        raised, self.raised = self.raised, False
-        if not raised or (self.adapter.survives_errors and self.adapter.device == "cpu"):
-            return True
-        if not self.adapter.survives_errors:
-            return False
+    def _raised_by_backend(self, error: Exception) -> Raised:
+        types = tuple(cls.__name__ for cls in type(error).__mro__)
+        raised = Raised(types, " ".join(str(error).split())[:600])
+        if self.adapter.device != "cpu" and self.adapter.survives_errors and self._device_lost():
+            raised = Raised(types, f"{raised.message} (the device was lost with it)")
+        self._device_fault |= is_device_fault(raised)
+        return raised
+
+    def _device_lost(self) -> bool:
         try:
             self.adapter.array(self.adapter.tensor(np.ones(1, "float32"), "float32"))
         except Exception:
-            return False
-        return True
+            return True
+        return False
 
     def _step(self, case: Case) -> Function:
         key = call_of(case.line)
@@ -111,51 +178,15 @@ class Checker:
         return self._compiled[key]
 
 
-def make_tensor(adapter: Adapter, case: Case, name: str, values: Array) -> Any:
+def make_input(adapter: Adapter, case: Case, name: str, values: Array) -> Input:
     if getattr(case, f"{name}_type", "tensor") == "list":
-        return values.tolist()
+        return Input(values.tolist(), None, values)
     _, dtype = tensors_of(case)[name]
     if (layout := layout_of(case, name, adapter.strided)) == "contiguous":
-        return adapter.tensor(carrier(values, dtype), dtype)
-    storage, strides, offset = lay_out(values, layout)
-    return adapter.view(
-        adapter.tensor(carrier(storage, dtype), dtype), values.shape, strides, offset
-    )
-
-
-def unsupported(adapter: Adapter, case: Case) -> str | None:
-    if not hasattr(adapter, case.op):
-        return f"the backend has no {case.op}"
-    for dtype in case.dtypes:
-        if dtype not in adapter.dtypes:
-            return f"the backend has no {dtype}"
-    if case.windowed and adapter.ranks and case.rank not in adapter.ranks:
-        return f"the backend has no {case.rank}-D {case.op}"
-    by_hand = type(adapter).differentiate is Adapter.differentiate
-    if case.grad and by_hand and not hasattr(adapter, f"{case.op}_backward"):
-        return f"the backend has no gradient for {case.op}"
-    reason = adapter.unsupported(case)
-    if reason and not isinstance(reason, str):  # The method's name invites True.
-        return "the adapter declares it unsupported"
-    return reason
-
-
-def introduce(adapter: Adapter, name: str) -> Header:
-    """The part of a run's header that comes from the backend."""
-    return Header(
-        backend=name,
-        device=adapter.device,
-        version=str(adapter.version()),
-        device_name=str(adapter.device_name()),
-        settings={str(key): str(value) for key, value in adapter.settings().items()},
-    )
-
-
-def describe_error(error: BaseException) -> str:
-    """The exception, and the line that raised it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    last = next(frame for frame in reversed(frames) if not frame.filename.startswith("<"))
-    return f"{type(error).__name__}: {error} ({last.filename}:{last.lineno})"
+        return Input(adapter.tensor(carrier(values, dtype), dtype), None, values)
+    stored, strides, offset = lay_out(values, layout)
+    storage = adapter.tensor(carrier(stored, dtype), dtype)
+    return Input(adapter.view(storage, values.shape, strides, offset), storage, stored)
 
 
 def _name_results(case: Case, results: Any) -> dict[str, Any]:
@@ -169,29 +200,3 @@ def _name_results(case: Case, results: Any) -> dict[str, Any]:
                 f"{case.op} returned {type(result).__name__} for {name}, not a tensor"
             )
     return named
-
-
-def _is_slip(adapter: Adapter, error: Exception) -> bool:
-    """Whether an exception is a programming error in the adapter, rather than a refusal.
-
-    It is if the adapter's own code (or ours) raised it without meaning to, not something it called.
-    """
-    # A framework that has raised it anew, or added a note, may have edited the traceback.
-    if error.__suppress_context__ or hasattr(error, "__notes__"):
-        return False
-    last = error.__traceback__
-    assert last
-    while last.tb_next:
-        last = last.tb_next
-    code, module = last.tb_frame.f_code, last.tb_frame.f_globals.get("__name__", "")
-    if isinstance(error, NameError | ImportError) and module == type(adapter).__module__:
-        return True
-    classes = {cls.__name__ for cls in type(adapter).__mro__}
-    if not (module.startswith("opconform.") or code.co_qualname.partition(".")[0] in classes):
-        return False
-    operation = dis.opname[code.co_code[last.tb_lasti]]
-    if "CALL" in operation:  # A compiled function has no frame of its own.
-        return isinstance(error, TypeError) and bool(_BAD_CALL.search(str(error)))
-    if operation == "BINARY_OP":  # NumPy refuses mismatched shapes here.
-        return isinstance(error, (*_SLIPS, TypeError))
-    return "RAISE" not in operation

@@ -17,12 +17,12 @@ from opconform import machine
 from opconform.case import call_of
 from opconform.deviations import read_deviations
 from opconform.engine import registry
-from opconform.engine.checker import describe_error
 from opconform.engine.pool import Policy, Pool
 from opconform.engine.serving import Setup
+from opconform.engine.slips import describe_error
 from opconform.engine.worker import HOST_ONLY, Worker
 from opconform.errors import BackendError, UsageError
-from opconform.judge.verdict import new_row
+from opconform.judge.rows import new_row
 from opconform.repro.script import write_script
 from opconform.results import Row
 from opconform.suites.profiles import sources
@@ -62,7 +62,7 @@ class Host:
 
     def describe(self, device: str) -> Iterator[Any]:
         pool = self._pool(device)
-        yield pool.header, pool.deviations
+        yield pool.header, pool.examiner.applicable
 
     def check(self, device: str, lines: list[str], policy: Policy) -> Iterator[list[Row] | Row]:
         if policy.sampled and (n := self.adapter.sample) > 1:
@@ -76,7 +76,12 @@ class Host:
         for module in self.adapter.preload if len(lines) > 1 else ():
             with suppress(ImportError):  # Another release of the framework may not have it.
                 import_module(module)
-        yield from filter(None, self._pool(device).run(lines, policy, cancelled=self.pipe.poll))
+        try:
+            yield from filter(None, self._pool(device).run(lines, policy, cancelled=self.pipe.poll))
+        except (
+            UsageError
+        ) as error:  # A deviation's condition has failed, which stops this run only.
+            raise BackendError(str(error)) from None
 
     def script(self, device: str, line: str) -> Iterator[str]:
         try:

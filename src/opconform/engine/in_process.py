@@ -5,7 +5,8 @@ import traceback
 from opconform.case import Case
 from opconform.engine import registry
 from opconform.engine.backend import context
-from opconform.engine.checker import Checker, introduce
+from opconform.engine.checker import Checker
+from opconform.engine.declarations import introduce
 from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.errors import BackendError, unknown

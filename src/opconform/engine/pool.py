@@ -5,15 +5,17 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from opconform.case import call_of
-from opconform.deviations import mark_known
 from opconform.engine import budget
+from opconform.engine.examination import Attempt, Examiner, Job, Steps
 from opconform.engine.serving import Setup
 from opconform.engine.worker import START_LIMIT, Task, Worker
-from opconform.errors import BackendError
-from opconform.judge.verdict import new_row
-from opconform.results import Row, unexpected
+from opconform.errors import BackendError, UsageError
+from opconform.judge.outcome import Lost
+from opconform.judge.rows import cut_short
+from opconform.results import Row
 from opconform.syntax import parse_case
 
 BATCH = 48
@@ -30,6 +32,7 @@ class Policy:
     alone: bool = False  # every case gets a fresh worker
     retry: bool = True
     sampled: bool = False  # the lines are a profile's, of which a slow backend may take a sample
+    elsewhere: bool = False  # a pass names the deviations that cover it, if not in force here
 
 
 class Pool:
@@ -38,17 +41,20 @@ class Pool:
     def __init__(self, setup: Setup, device: str, time_limit: float) -> None:
         self.setup, self.device, self.time_limit = setup, device, time_limit
         self.workers = [Worker(setup, device)]
-        self.header, self.deviations = self.workers[0].greeting()
+        self.header = self.workers[0].greeting()
         self.waiting: deque[Task] = deque()
         self.lonely: deque[Task] = deque()  # these need a fresh worker each
         self.heavy: deque[Task] = deque()  # so do these, and there is memory for one at a time
+        self.shared: dict[Job, list[Steps[Row]]] = {}  # who waits for each shared job
         self.suspects: list[Row] = []
+        self.examiner = Examiner(self.header, setup.deviations, self.suspects.append)
 
     def run(
         self, lines: list[str], policy: Policy, cancelled: Callable[[], bool]
     ) -> Iterator[list[Row] | Row]:
         """Yield lists of finished rows. A failure that awaits its retry comes first, by itself."""
-        (self.lonely if policy.alone else self.waiting).extend(map(Task, lines))
+        tasks = (Task(Job(line, alone=policy.alone)) for line in lines)
+        (self.lonely if policy.alone else self.waiting).extend(tasks)
         try:
             while not cancelled() and self._feed(policy):
                 if len(self.waiting) > BATCH:
@@ -59,19 +65,19 @@ class Pool:
                 try:
                     for worker in busy:
                         rows += self._collect(worker, policy)
-                except BackendError:  # A new worker has not started, but these results stand.
+                except (BackendError, UsageError):  # The run cannot go on, but these results stand.
                     yield from self._news(rows)
                     raise
                 yield from self._news(rows)
         finally:
             for worker in [worker for worker in self.workers if worker.tasks]:
                 self._dismiss(worker)
-            for queue in (self.waiting, self.lonely, self.heavy):
+            for queue in (self.waiting, self.lonely, self.heavy, self.shared, self.suspects):
                 queue.clear()
 
     def _news(self, rows: list[Row]) -> Iterator[list[Row] | Row]:
-        suspects, self.suspects = self.suspects, []
-        yield from suspects
+        while self.suspects:
+            yield self.suspects.pop(0)
         yield rows
 
     def _feed(self, policy: Policy) -> bool:
@@ -103,7 +109,8 @@ class Pool:
         size = min(len(self.waiting) // (4 * policy.jobs), BATCH)
         batch = [self.waiting.popleft()]
         while self.waiting and len(batch) < 2 * BATCH:
-            if len(batch) >= size and call_of(self.waiting[0].line) != call_of(batch[-1].line):
+            following, last = self.waiting[0].job, batch[-1].job
+            if len(batch) >= size and call_of(following.line) != call_of(last.line):
                 break
             batch.append(self.waiting.popleft())
         return batch
@@ -114,9 +121,12 @@ class Pool:
                 if not worker.ready:
                     worker.greeted()
                     continue
-                row, carry_on = message
-                if row:
-                    yield from self._settle(worker.tasks.popleft(), row, policy)
+                if isinstance(message, dict):
+                    worker.verdict = cast(Row, message)
+                    continue
+                (attempt, carry_on), worker.verdict = message, None
+                if attempt:
+                    yield from self._settle(worker.tasks.popleft(), attempt, policy)
                 else:
                     self.heavy.append(worker.tasks.popleft())
                 if worker.single_use or not carry_on:
@@ -139,8 +149,8 @@ class Pool:
     def _limit(self, worker: Worker, policy: Policy) -> float:
         if not worker.ready:
             return START_LIMIT
-        case, limit = parse_case(worker.tasks[0].line), policy.time_limit or self.time_limit
-        if any("timeout" in entry.status and entry.covers(case) for entry in self.deviations):
+        case, limit = parse_case(worker.tasks[0].job.line), policy.time_limit or self.time_limit
+        if self.examiner.expects_hang(case):
             limit = min(limit, KNOWN_HANG_SECONDS)
         return limit + case.work / WORK_PER_SECOND
 
@@ -150,21 +160,31 @@ class Pool:
         self._dismiss(worker)
         if not worker.ready:
             raise BackendError(f"a new worker did not start: {message}")
-        case = parse_case(task.line)
-        row = mark_known(case, new_row(case, status, message), self.deviations)
-        return self._settle(task, row, policy)
+        lost = Lost(status, message)
+        return self._settle(
+            task, cut_short(worker.verdict, lost) if worker.verdict else lost, policy
+        )
 
-    def _settle(self, task: Task, row: Row, policy: Policy) -> Iterator[Row]:
-        if task.first:
-            task.first["retry"] = row["status"]
-            if row["status"] != task.first["status"]:
-                task.first["intermittent"] = True
-            yield task.first
-        elif policy.retry and unexpected(row):
-            self.lonely.append(Task(task.line, row))
-            self.suspects.append(row)
-        else:
-            yield row
+    def _settle(self, task: Task, attempt: Attempt, policy: Policy) -> Iterator[Row]:
+        """Take each examination that waits for this task one step further."""
+        if (waiting := task.waiting) is None:
+            waiting = [self.examiner.examine(task.job, policy.retry, policy.elsewhere)]
+            next(waiting[0])
+        self.shared.pop(task.job, None)
+        for steps in waiting:
+            try:
+                self._enqueue(steps.send(attempt), steps)
+            except StopIteration as finished:
+                yield finished.value
+
+    def _enqueue(self, job: Job, steps: Steps[Row]) -> None:
+        """Ahead of the cases that have not started, so that rows are not held back for long."""
+        if job in self.shared:
+            return self.shared[job].append(steps)
+        waiting = [steps]
+        if job.shared:
+            self.shared[job] = waiting
+        return (self.lonely if job.alone else self.waiting).appendleft(Task(job, waiting))
 
     def _dismiss(self, worker: Worker) -> None:
         worker.stop()

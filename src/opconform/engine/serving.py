@@ -1,4 +1,4 @@
-"""What a worker process does: start the adapter, and answer each line with its row."""
+"""What a worker process does: start the adapter, and answer each job with what came of it."""
 
 import os
 import signal
@@ -9,12 +9,13 @@ from multiprocessing.connection import Connection
 
 from opconform import machine
 from opconform.case import call_of
-from opconform.deviations import Deviation, mark_known
+from opconform.deviations import Deviation
 from opconform.engine import budget, registry
-from opconform.engine.checker import Checker, describe_error, introduce
+from opconform.engine.checker import Checker
+from opconform.engine.declarations import introduce
+from opconform.engine.slips import describe_error
 from opconform.errors import BackendError, UsageError
-from opconform.judge.verdict import new_row
-from opconform.results import failed
+from opconform.judge.rows import new_row
 from opconform.syntax import parse_case
 
 
@@ -27,7 +28,7 @@ class Setup:
 
 
 def serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection) -> None:
-    """Say what is running, and then answer each batch of lines."""
+    """Say what is running, and then answer each batch of jobs."""
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host's handler is not for its forks.
     machine.die_with_parent()
@@ -49,9 +50,9 @@ def serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection
     except Exception as error:
         return send(BackendError(f"the adapter {setup.spec} failed: {describe_error(error)}"))
     deviations = [entry for entry in setup.deviations if entry.applies_to(header)]
-    send((header, deviations))
+    send(header)
     try:
-        _answer(Checker(adapter, heartbeat=lambda: send(None)), deviations, pipe, send)
+        _answer(Checker(adapter, progress=send), deviations, pipe, send)
     except UsageError as error:  # A deviation's condition is at fault, which is no crash.
         send(BackendError(str(error)))
 
@@ -59,23 +60,25 @@ def serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection
 def _answer(
     checker: Checker, deviations: list[Deviation], pipe: Connection, send: Callable[[object], None]
 ) -> None:
-    """For each line, send its row (None if there is no room for it), and whether to carry on."""
+    """For each job, send what came of it (None if there is no room), and whether to carry on."""
     corrupting = [entry for entry in deviations if entry.corrupts_memory]
     tainted = False
     while True:
-        lines, room = pipe.recv()
-        for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        jobs, room = pipe.recv()
+        lines = [job.line for job in jobs]
+        for (line, backward, *_), following in zip(jobs, [*lines[1:], ""], strict=True):
             case = parse_case(line)
             if room is not None and budget.footprint(case) > room:
                 send((None, True))
                 continue
             reason = room is None and budget.too_large(case)
-            row = new_row(case, "unsupported", reason) if reason else checker.check(case)
-            if failed(row):
-                mark_known(case, row, deviations)
-            tainted |= row["status"] != "unsupported" and any(d.covers(case) for d in corrupting)
+            attempt = (
+                new_row(case, "unsupported", reason) if reason else checker.attempt(case, backward)
+            )
+            skipped = isinstance(attempt, dict) and attempt["status"] == "unsupported"
+            tainted |= not skipped and any(entry.covers(case) for entry in corrupting)
             # A tainted worker may still run the same call on other data: it has the same fault.
             carry_on = checker.sound() and not (tainted and call_of(following) != call_of(line))
-            send((row, carry_on))
+            send((attempt, carry_on))
             if not carry_on:
                 return

@@ -7,7 +7,16 @@ from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.engine.targets import Target, open_targets
 from opconform.errors import BackendError
-from opconform.results import ADAPTER_ERROR, Finding, Row, Run, nothing_checked, unexpected
+from opconform.results import (
+    INCONCLUSIVE,
+    UNJUDGED,
+    Finding,
+    Row,
+    Run,
+    failed,
+    nothing_checked,
+    unexpected,
+)
 
 #: Told of each batch of rows, and of an empty one as a run starts.
 Watcher = Callable[[Run, list[Row]], None]
@@ -65,12 +74,12 @@ def run_lines(
 
 
 def exit_status(runs: Sequence[Run], strict: bool = False) -> int:
-    """2: something could not run. 1: unexpected findings, or any at all if strict. Otherwise 0."""
-    for run in runs:
-        statuses = {row["status"] for row in run.rows}
-        cut_short = "stopped" in run.end and not any(map(unexpected, run.rows))
-        if cut_short or ADAPTER_ERROR in statuses:
-            return 2
-    if nothing_checked(runs):
+    """2: something was not judged. 1: unexpected failures, or any at all if strict. Otherwise 0."""
+    statuses = {row["status"] for run in runs for row in run.rows}
+    cut_short = any("stopped" in run.end and not any(map(unexpected, run.rows)) for run in runs)
+    if cut_short or nothing_checked(runs) or statuses.intersection(UNJUDGED) - {INCONCLUSIVE}:
         return 2
-    return int(any(strict or not finding["known"] for run in runs for finding in run.findings))
+    # A backend that refuses valid calls has findings, and its inconclusive checks follow from them.
+    if any(map(failed if strict else unexpected, (row for run in runs for row in run.rows))):
+        return 1
+    return 2 if INCONCLUSIVE in statuses else 0

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from opconform import machine
+from opconform.engine.examination import Job, Steps
 from opconform.engine.serving import Setup, serve
 from opconform.errors import BackendError
 from opconform.results import Row
@@ -35,8 +36,9 @@ def _start(*arguments: Any) -> None:
 
 
 class Task(NamedTuple):
-    line: str
-    first: Row | None = None  # the failure that this is a retry of
+    job: Job
+    #: The examinations that wait for it. A check's own starts only once its first job is done.
+    waiting: list[Steps[Row]] | None = None
 
 
 class Worker:
@@ -60,6 +62,8 @@ class Worker:
         self.tasks: deque[Task] = deque()
         self.room: int | None = 0
         self.ready = False
+        #: The verdict on the first task, while its diagnosis makes further calls.
+        self.verdict: Row | None = None
         self.heard = time.monotonic()
         self._baseline = machine.resident_bytes(os.getpid())  # It starts as a copy of the host.
         self._last_words = b""
@@ -71,7 +75,7 @@ class Worker:
             self.heard = time.monotonic()
         self.tasks.extend(tasks)
         try:
-            self.pipe.send(([task.line for task in tasks], room))
+            self.pipe.send(([task.job for task in tasks], room))
         except OSError:
             return  # It has died, which the next `receive` reports.
 

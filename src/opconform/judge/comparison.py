@@ -1,13 +1,15 @@
 """Comparing outputs with the reference, element by element."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from opconform.reference.bounds import Expectation, agrees
 from opconform.reference.call import Array, Arrays
-from opconform.results import Evidence
+from opconform.reference.formats import FORMATS
+from opconform.results import SYMPTOMS, Evidence
 
 EXCERPT = 8
 
@@ -20,8 +22,11 @@ def identical(a: Array, b: Array) -> bool:
 class Comparison:
     """For outputs of the right shape: which elements no allowed answer accounts for."""
 
-    def __init__(self, expected: Expectation, actual: Arrays) -> None:
-        self.expected, self.actual = expected, actual
+    def __init__(
+        self, expected: Expectation, actual: Arrays, dtypes: Mapping[str, str] = {}
+    ) -> None:
+        """An output in another of `dtypes` than is expected is not blamed for that rounding."""
+        self.expected, self.actual, self.dtypes = expected, actual, dtypes
         self.conventions: set[str] = set()
         #: A mask for each output that has wrong elements.
         self.wrong = {name: mask for name in actual if (mask := self._wrong(name)) is not None}
@@ -32,6 +37,8 @@ class Comparison:
         if not choices and identical(actual, expected.values[name]):
             return None
         bound = expected.bounds[name]
+        if (dtype := self.dtypes.get(name)) != expected.outputs[name][1] and dtype in FORMATS:
+            bound = bound + FORMATS[dtype].spacing(expected.values[name]) / 2
         right = agrees(actual, expected.values[name], bound)
 
         taken: dict[str, list[str]] = defaultdict(list)
@@ -63,11 +70,22 @@ class Comparison:
 
     def worst(self, name: str) -> tuple[int, ...]:
         """The index of the wrong element that is furthest outside its bound."""
+        excess = self.excess(name)
+        return tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+
+    def excess(self, name: str) -> Array:
+        """Each wrong element's error over its bound, and -1 for the others."""
         error = np.abs(self.actual[name] - self.expected.values[name])
         bound = self.expected.bounds[name]
         excess = np.nan_to_num(error / np.where(bound > 0, bound, 2.0**-60), nan=np.inf)
-        flat = np.where(self.wrong[name], excess, -1).argmax()
-        return tuple(map(int, np.unravel_index(flat, np.shape(error))))
+        return np.where(self.wrong[name], excess, -1)
+
+    def symptoms(self, name: str) -> list[str]:
+        """Which of SYMPTOMS the wrong elements show. Each shows the first that fits it."""
+        wrong = self.wrong[name]
+        actual, value = self.actual[name][wrong], self.expected.values[name][wrong]
+        tests = [np.isnan(actual), np.isnan(value), np.isinf(actual), np.isinf(value), actual == 0]
+        return [SYMPTOMS[n] for n in np.unique(np.select(tests, range(len(tests)), len(tests)))]
 
     def describe(self, name: str) -> str:
         index, wrong = self.worst(name), self.wrong[name]

@@ -1,24 +1,20 @@
 """Why a result is wrong. An explanation is named only if it reproduces the result."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import LAYOUT_KEYS, SPECIAL_DATA, Case
-from opconform.inputs import expect, make_inputs, make_signs
-from opconform.judge.comparison import Comparison, identical
+from opconform.case import SPECIAL_DATA, Case
 from opconform.judge.location import locate
-from opconform.judge.outcome import Outcome, Returned
-from opconform.reference.bounds import Expectation, agrees, effective_bits
+from opconform.judge.trials import Backend, Trials
+from opconform.reference.bounds import ALGORITHMS, Expectation, agrees, effective_bits
 from opconform.reference.call import Array, Arrays
 from opconform.reference.formats import FORMATS
 from opconform.reference.operator import Mistake
 
-#: Makes another call on the same backend.
-Rerun = Callable[[Case, Arrays], Outcome]
+Mask = NDArray[np.bool_]
 
 #: Errors beyond what a significand of this width would cause are not put down to precision.
 COARSEST_BITS = 5
@@ -26,107 +22,130 @@ COARSEST_BITS = 5
 CONVINCING = 4
 
 
+class Explanation(NamedTuple):
+    id: str  # "" if the text only says what is seen
+    text: str
+
+
 class Diagnosis:
     """Each output is diagnosed by itself, since each comes from a kernel of its own."""
 
-    def __init__(
-        self, case: Case, expected: Expectation, actual: Arrays, rerun: Rerun | None
-    ) -> None:
-        self.case, self.expected, self.actual, self.rerun = case, expected, actual, rerun
+    def __init__(self, case: Case, expected: Expectation, actual: Arrays) -> None:
+        self.case, self.expected, self.actual = case, expected, actual
+        self._roundings: dict[str, Explanation | None] = {}
 
-    def explain(self, name: str, wrong: NDArray[np.bool_]) -> tuple[str, str]:
-        """The explanation's id and text. With none, the id is "" and the text says what is seen."""
-        where, about = locate(name, wrong), "" if name == "y" else f"in {name}, "
-        bits, convincing = self._precision(name, wrong), wrong.sum() >= CONVINCING
-        if self.rerun:
-            if bits and name not in self._wrong_on_integers:
-                return "precision", about + self._lost_bits(name, bits)
-            if self.case.data in SPECIAL_DATA and name not in self._wrong_when_ordinary:
-                return "special_values", f"it is right without the special values; {where}"
-        if (self.rerun or convincing) and (mistake := self.mistake(name)):
-            return mistake.id, about + mistake.text + (f"; {where}" if mistake.local else "")
-        if not self.rerun:
-            if bits and convincing and bits >= COARSEST_BITS:
-                return "precision", about + self._lost_bits(name, bits)
-            return "", where
-        again = self.rerun(self.case, self.expected.inputs)
-        steady = isinstance(again, Returned) and identical(again.arrays[name], self.actual[name])
-        return "", f"{where}; the values {'repeat' if steady else 'change'} when it is run again"
-
-    def mistake(self, name: str) -> Mistake | None:
-        for mistake in self.case.operator.mistakes(self.case):
-            if _evidence(mistake, self.expected, self.actual, name) and (
-                not self.rerun or self._confirmed(mistake, name)
-            ):
-                return mistake
-        return None
-
-    def _confirmed(self, mistake: Mistake, name: str) -> bool:
-        """A few small integers can match by chance, so other data must bear the explanation out."""
-        counts = [
-            _evidence(mistake, other, outcome.arrays, name)
-            if isinstance(outcome, Returned)
-            else None
-            for other, outcome in self._trials
-        ]
-        return None not in counts and any(counts)
-
-    @cached_property
-    def _trials(self) -> list[tuple[Expectation, Outcome]]:
-        assert self.rerun
-        others = [replace(self.case, data="exact", seed=self.case.seed + n) for n in range(1, 5)]
-        expectations = [expect(other, make_inputs(other)) for other in others]
-        return [(other, self.rerun(self.case, other.inputs)) for other in expectations]
-
-    @cached_property
-    def _wrong_on_integers(self) -> set[str]:
-        """Small integers survive any lack of precision, so failing them shows another fault."""
-        names = set()
-        dense = {key: "contiguous" for key in LAYOUT_KEYS if getattr(self.case, key) == "broadcast"}
-        for seed, changes in enumerate([{}, dense, dense], 1):
-            case = replace(self.case, seed=seed, **changes)  # type: ignore[arg-type]
-            names |= self._wrong(case, Expectation(case, make_signs(case), "integer"))
-        return names
-
-    @cached_property
-    def _wrong_when_ordinary(self) -> set[str]:
-        """The same call, with 1 for each special value, is the one that the claim is about."""
-        inputs = {
-            name: np.where((np.abs(array) >= 1) & (np.abs(array) <= 2), array, 1.0)
-            for name, array in self.expected.inputs.items()
+    def at_first_sight(self, wrong: dict[str, Mask]) -> dict[str, Explanation]:
+        """What the size and place of the errors suggest, before any other data bears it out."""
+        return {
+            name: self._rounding(name, mask) or Explanation("", locate(name, mask))
+            for name, mask in wrong.items()
         }
-        return self._wrong_on_integers | self._wrong(
-            self.case, Expectation(self.case, inputs, "integer")
-        )
 
-    def _wrong(self, case: Case, expected: Expectation) -> set[str]:
-        """The outputs with a wrong element, among those small enough for any format to hold."""
-        assert self.rerun
-        if not isinstance(outcome := self.rerun(case, expected.inputs), Returned):
-            return set(self.actual)
-        wrong = Comparison(expected, outcome.arrays).wrong
-        sizes = {name: 2 * np.abs(value) for name, value in expected.values.items()}
-        if wrong and "broadcast" in case.layouts.values():  # Repeated terms do not cancel.
-            sizes = case.operator.magnitudes(case, expected.inputs)
-        return {name for name, mask in wrong.items() if (mask & (sizes[name] <= 256)).any()}
+    def explain(
+        self, wrong: dict[str, Mask], misshapen: Sequence[str], backend: Backend | None
+    ) -> dict[str, Explanation]:
+        trials = Trials(self.case, self.expected, backend) if backend else None
+        explained = {name: self._explain(name, mask, trials) for name, mask in wrong.items()}
+        for name in misshapen:
+            if mistake := self._mistake(name, trials):
+                explained[name] = Explanation(mistake.id, mistake.text)
+        return explained
 
-    def _precision(self, name: str, wrong: NDArray[np.bool_]) -> float | None:
-        """The effective bits, if rounding to a narrower format could have caused every error."""
+    def _explain(self, name: str, wrong: Mask, trials: Trials | None) -> Explanation:
+        where, rounding = locate(name, wrong), self._rounding(name, wrong)
+        convincing = wrong.sum() >= CONVINCING
+        if trials:
+            if rounding and name not in trials.wrong_on_integers:
+                return rounding
+            if self.case.data in SPECIAL_DATA and name not in trials.wrong_when_ordinary:
+                text = f"it is right without the special values; {where}"
+                return Explanation("special_values", text)
+        if (trials or convincing) and (mistake := self._mistake(name, trials)):
+            text = _about(name) + mistake.text + (f"; {where}" if mistake.local else "")
+            return Explanation(mistake.id, text)
+        if trials:
+            steady = trials.repeats(name, self.actual[name])
+            again = f"the values {'repeat' if steady else 'change'} when it is run again"
+            return Explanation("", f"{where}; {again}")
+        coarse = (self._bits(name, wrong) or COARSEST_BITS) < COARSEST_BITS
+        return rounding if rounding and convincing and not coarse else Explanation("", where)
+
+    def _mistake(self, name: str, trials: Trials | None) -> Mistake | None:
+        """The first that fits. Its text names every variant that the case cannot tell from it."""
+
+        def fits(mistake: Mistake) -> bool:
+            if not _evidence(mistake, self.expected, self.actual, name):
+                return False
+            if not trials:
+                return True
+            # A few small integers can match by chance, so other data must bear it out.
+            counts = [
+                _evidence(mistake, other, arrays, name) if arrays else None
+                for other, arrays in trials.on_other_data
+            ]
+            return None not in counts and any(counts)
+
+        mistakes = self.case.operator.mistakes(self.case)
+        found = next(filter(fits, mistakes), None)
+        if not (found and found.variant):
+            return found
+        others = [m.variant for m in mistakes if m.id == found.id and fits(m)]
+        return found._replace(text=found.text + " or ".join([found.variant, *others]))
+
+    def _rounding(self, name: str, wrong: Mask) -> Explanation | None:
+        """The explanation, if narrower arithmetic than the spec's could have caused every error."""
+        if name not in self._roundings:
+            self._roundings[name] = self._overflow(name, wrong) or self._precision(name, wrong)
+        return self._roundings[name]
+
+    def _overflow(self, name: str, wrong: Mask) -> Explanation | None:
         actual, value = self.actual[name], self.expected.values[name]
-        if (bits := effective_bits(actual, value)) is None:
+        if not (self.case.dtype == "float16" and self.case.operator.terms(self.case)[name] > 1):
             return None
-        if self.case.operator.terms(self.case)[name] == 1:  # Elements left untouched say nothing.
-            bits = effective_bits(actual[wrong], value[wrong]) or bits
-        # Rounding touches most elements a little; a misplaced term touches a few a lot.
-        width = np.clip(bits - 3, COARSEST_BITS, FORMATS[self.expected.outputs[name][1]].bits)
-        fits = agrees(actual, value, self.expected.loose_bound(name, 2.0**-width))
-        return max(bits, 2) if fits[wrong].all() else None
+        overflowed = wrong & ~np.isfinite(actual) & ~np.isnan(value)
+        rest = wrong & ~overflowed
+        if not (overflowed.any() and self.expected.overflows_if_narrow(name)[overflowed].all()):
+            return None
+        if rest.any() and not self._precision(name, rest):
+            return None
+        text = "a sum overflows float16 on the way, where it should be kept in float32"
+        return Explanation("overflow", _about(name) + text)
 
-    def _lost_bits(self, name: str, bits: float) -> str:
-        _, dtype = self.expected.outputs[name]
-        if bits > FORMATS[dtype].bits - 2:
-            return f"the result is rounded more than once, or not to nearest, in {dtype}"
-        return f"only about {bits:.0f} bits of precision, where {dtype} has {FORMATS[dtype].bits}"
+    def _precision(self, name: str, wrong: Mask) -> Explanation | None:
+        expected, actual = self.expected, self.actual[name]
+        value, dtype = expected.values[name], expected.outputs[name][1]
+        bits, full = self._bits(name, wrong), FORMATS[dtype].bits
+        slack = max(expected.algorithm_slack(name, algorithm) for algorithm in ALGORITHMS)
+        # Rounding touches most elements a little; a misplaced term touches a few a lot.
+        widespread = (actual != value).mean() >= 1 / 4
+        if widespread and agrees(actual, value, expected.bounds[name] + slack)[wrong].all():
+            text = (
+                f"the sums are rounded more coarsely than direct ones in {dtype}, as they are by "
+                "Winograd and FFT kernels, which must be declared"
+            )
+            return Explanation("precision", _about(name) + text)
+        if bits is None:
+            return None
+        width = np.clip(bits - 3, COARSEST_BITS, full)
+        if not agrees(actual, value, expected.loose_bound(name, 2.0**-width))[wrong].all():
+            return None
+        if bits > full - 2:
+            text = f"the result is rounded more than once, or not to nearest, in {dtype}"
+        else:
+            text = f"only about {max(bits, 2):.0f} bits of precision, where {dtype} has {full}"
+        return Explanation("precision", _about(name) + text)
+
+    def _bits(self, name: str, wrong: Mask) -> float | None:
+        actual, value = self.actual[name], self.expected.values[name]
+        bits = effective_bits(actual, value)
+        if bits is not None and self.case.operator.terms(self.case)[name] == 1:
+            # Elements left untouched say nothing.
+            return effective_bits(actual[wrong], value[wrong]) or bits
+        return bits
+
+
+def _about(name: str) -> str:
+    return "" if name == "y" else f"in {name}, "
 
 
 def _evidence(mistake: Mistake, expected: Expectation, actual: Arrays, name: str) -> int | None:

@@ -1,14 +1,9 @@
 """What came of one call, before any judgement."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from opconform.reference.call import Arrays
-
-
-class Returned(NamedTuple):
-    arrays: Arrays
-    dtypes: dict[str, str]
-    modified: tuple[str, ...] = ()  # the inputs that the call changed
 
 
 class Raised(NamedTuple):
@@ -16,4 +11,29 @@ class Raised(NamedTuple):
     message: str
 
 
-Outcome = Returned | Raised
+class Lost(NamedTuple):
+    """There is neither a result nor a refusal."""
+
+    status: str  # "crash" or "timeout"
+    message: str
+    error: str = ""
+
+
+class Unsupported(NamedTuple):
+    reason: str
+
+
+NoResult = Raised | Lost | Unsupported
+
+
+class Returned(NamedTuple):
+    arrays: Arrays
+    dtypes: dict[str, str]
+    modified: tuple[str, ...] = ()  # the inputs that the call changed
+    #: The gradients that are not among the arrays, with what came in their place.
+    absent: Mapping[str, NoResult] = {}
+    #: The outputs that were computed on another device than the one asked for, and on which.
+    misplaced: Mapping[str, str] = {}
+
+
+Outcome = Returned | NoResult

@@ -1,141 +1,108 @@
-"""The status of one check."""
+"""The verdict on one call: on each of its passes, and on each of its outputs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
 
 from opconform.case import Case, shape_text
 from opconform.inputs import expect
-from opconform.judge.comparison import Comparison
-from opconform.judge.diagnosis import Diagnosis, Rerun
-from opconform.judge.outcome import Outcome, Raised, Returned
-from opconform.reference import clauses
-from opconform.reference.bounds import Expectation, effective_bits
+from opconform.judge.outcome import Lost, NoResult, Outcome, Raised, Returned, Unsupported
+from opconform.judge.outputs import judge_outputs
+from opconform.judge.refusal import nearest_valid, refusal_fault
+from opconform.judge.rows import failing_row, lost_fault, new_row, with_faults
+from opconform.judge.trials import Backend
 from opconform.reference.call import Arrays
 from opconform.reference.clauses import Clause
-from opconform.results import FAILURES, Row
-
-
-def new_row(case: Case, status: str, message: str = "", clause: Clause | None = None) -> Row:
-    exercised = case.clauses
-    row = Row(case=case.line, status=status, clauses=" ".join(clause.id for clause in exercised))
-    if message:
-        row["message"] = message
-    if status in FAILURES:
-        row["clause"] = (clause or exercised[0]).id
-        if case.windowed and case.computable:
-            row["padding"] = [list(pair) for pair in case.padding]
-    return row
+from opconform.results import Fault, Row, failed, faults
 
 
 def judge(
-    case: Case, inputs: Arrays, outcome: Outcome, device: str = "cpu", rerun: Rerun | None = None
+    case: Case,
+    inputs: Arrays,
+    outcome: Outcome,
+    device: str = "cpu",
+    algorithm: str | None = None,
+    backend: Backend | None = None,
 ) -> Row:
-    """Judge a call on the case's own inputs. `rerun` lets a diagnosis try other inputs."""
+    """Judge a call on the case's own inputs. `backend` lets a diagnosis try other inputs.
+
+    A row with a `valid_call` is a refusal, which passes only once `refusal.earned` agrees.
+    """
     broken = case.violation if device == "cpu" else case.operator.violation(case, device)
-    if isinstance(outcome, Raised):
-        row = _judge_refusal(case, broken, outcome)
-        row["error"] = outcome.types[0]
-        return row
+    if not isinstance(outcome, Returned):
+        return _judge_no_result(case, broken, outcome, device)
     if not case.computable:
         assert broken
         return _judge_acceptance(case, broken, outcome)
-    row = judge_values(case, expect(case, inputs), outcome, rerun)
-    if broken and row["status"] == "pass":
-        row |= new_row(
-            case, "accepted_invalid", "computed correctly, but should be refused", broken
-        )
-    return row
+    if "y" in outcome.misplaced:  # The values are another device's.
+        return failing_row(case, _misplaced(case, outcome))
+
+    others = list(_misplaced(case, outcome))
+    if outcome.arrays["y"].shape != case.output_shape:  # No backward pass can take dy then.
+        absent = {name: why for name, why in outcome.absent.items() if isinstance(why, Lost)}
+        outcome = outcome._replace(absent=absent)
+    others += _backward_faults(case, broken, outcome)
+    computed = case if len(outcome.arrays) > 1 else case.forward
+    used = {name: array for name, array in inputs.items() if computed.grad or name != "dy"}
+    row = judge_outputs(case, expect(computed, used, algorithm), outcome, others, backend)
+    if broken:
+        message = f"{'computed' if failed(row) else 'computed correctly'}, but should be refused"
+        accepted = Fault(status="accepted_invalid", clause=broken.id, message=message)
+        row.pop("convention", None)
+        return with_faults(row, [*faults(row), accepted])
+    return row if failed(row) or not outcome.absent else _forward_alone(case, row, outcome, device)
 
 
-def _judge_refusal(case: Case, broken: Clause | None, raised: Raised) -> Row:
-    message = f"{raised.types[0]}: {raised.message}"
-    question = broken.or_empty if broken else case.operator.optional(case)
-    if not (broken or question):
-        return new_row(case, "refused_valid", message, case.operator.refusal_clause(case))
-    if broken and broken.raises and broken.raises not in raised.types:
-        return new_row(case, "wrong_error", f"expected {broken.raises}, raised {message}", broken)
-    if "MemoryError" in raised.types:  # It set about computing, so it had not refused.
-        return new_row(case, "wrong_error", message, broken)
+def _judge_no_result(case: Case, broken: Clause | None, outcome: NoResult, device: str) -> Row:
+    if isinstance(outcome, Unsupported):
+        return new_row(case, "unsupported", outcome.reason)
+    if isinstance(outcome, Lost):
+        return failing_row(case, [lost_fault(case, outcome)])
+    if fault := refusal_fault(case, broken, outcome, "y"):
+        return failing_row(case, [fault])
     row = new_row(case, "pass")
-    if question:
+    row["error"], row["valid_call"] = outcome.types[0], nearest_valid(case.forward, device)
+    if question := broken.or_empty if broken else case.operator.optional(case):
         row["convention"] = f"{question}=refused"
     return row
 
 
 def _judge_acceptance(case: Case, broken: Clause, returned: Returned) -> Row:
-    shape = returned.arrays["y"].shape
-    if broken.or_empty and shape == case.output_shape:
+    shape, dtype = returned.arrays["y"].shape, returned.dtypes["y"]
+    if broken.or_empty and (shape, dtype) == (case.output_shape, case.dtype):
         row = new_row(case, "pass")
         row["convention"] = f"{broken.or_empty}=empty"
         return row
-    message = f"returned a {returned.dtypes['y']} result of shape {shape_text(shape)}"
-    return new_row(case, "accepted_invalid", message, broken)
+    message = f"returned a {dtype} result of shape {shape_text(shape)}"
+    return failing_row(case, [Fault(status="accepted_invalid", clause=broken.id, message=message)])
 
 
-def judge_values(
-    case: Case, expected: Expectation, returned: Returned, rerun: Rerun | None = None
-) -> Row:
-    """Judge the outputs of a call that has a result."""
-    for name, (shape, _) in expected.outputs.items():
-        if (actual := returned.arrays[name].shape) != shape:
-            message = f"{name} is {shape_text(actual)}, expected {shape_text(shape)}"
-            row = _failure(case, "wrong_shape", message, [name])
-            if mistake := Diagnosis(case, expected, returned.arrays, rerun).mistake(name):
-                row["explanation"] = mistake.text
-                _diagnose(case, row, mistake.id)
-            return row
-    for name, (_, dtype) in expected.outputs.items():
-        if returned.dtypes[name] != dtype:
-            message = f"{name} is {returned.dtypes[name]}, expected {dtype}"
-            return _failure(case, "wrong_dtype", message, [name])
-
-    comparison = Comparison(expected, returned.arrays)
-    if comparison.wrong:
-        row = _wrong_value(case, comparison, rerun)
-    elif returned.modified:
-        message = f"the call changed {' and '.join(returned.modified)}"
-        row = new_row(case, "input_modified", message, clauses.UNMODIFIED)
-    else:
-        row = new_row(case, "pass")
-        if question := case.operator.optional(case):
-            comparison.conventions.add(f"{question}=computed")
-        if conventions := " ".join(sorted(comparison.conventions - {""})):
-            row["convention"] = conventions
-    if case.numeric_clause is clauses.PRECISION:
-        row["ratio"] = float(f"{comparison.ratio():.3g}")
-        measured = (effective_bits(returned.arrays[k], v) for k, v in expected.values.items())
-        if bits := [value for value in measured if value is not None]:
-            row["bits"] = round(min(bits), 1)
-    return row
+def _misplaced(case: Case, returned: Returned) -> Iterator[Fault]:
+    """Falling back to another device is never a refusal that the spec allows."""
+    for name, place in returned.misplaced.items():
+        clause = case.clauses[0] if name == "y" else case.operator.gradient_clause
+        message = f"FellBack: {place}"
+        yield Fault(
+            status="refused_valid", output=name, clause=clause.id, message=message, error="FellBack"
+        )
 
 
-def _wrong_value(case: Case, comparison: Comparison, rerun: Rerun | None) -> Row:
-    first = next(iter(comparison.wrong))
-    row = _failure(case, "wrong_value", comparison.describe(first), list(comparison.wrong))
-    row["evidence"] = comparison.evidence(first)
-    explain = Diagnosis(case, comparison.expected, comparison.actual, rerun).explain
-    explanations = {name: explain(name, wrong) for name, wrong in comparison.wrong.items()}
-    diagnosis, row["explanation"] = explanations[first]
-    if len(explanations) > 1:
-        row["diagnoses"] = {name: id for name, (id, _) in explanations.items()}
-    if diagnosis:
-        _diagnose(case, row, diagnosis)
-    return row
+def _backward_faults(case: Case, broken: Clause | None, returned: Returned) -> Iterator[Fault]:
+    gradients = defaultdict(list)
+    for name, why in returned.absent.items():
+        gradients[why].append(name)
+    for why, names in gradients.items():
+        if isinstance(why, Lost):
+            yield lost_fault(case, why, " ".join(names))
+        elif isinstance(why, Raised):
+            # Once the forward pass has taken an invalid call, no exception is the wrong one.
+            lenient = broken and broken._replace(raises=None)
+            if fault := refusal_fault(case, lenient, why, " ".join(names)):
+                yield fault
 
 
-def _diagnose(case: Case, row: Row, diagnosis: str) -> None:
-    """Knowing the mistake, cite the clause that it breaks rather than the defining one."""
-    row["diagnosis"] = diagnosis
-    numeric = {"precision": clauses.PRECISION, "special_values": clauses.SPECIAL}
-    suspects = [c for c in case.operator.broken_by.get(diagnosis, ()) if c in case.clauses]
-    if diagnosis in numeric:
-        row["clause"] = numeric[diagnosis].id
-    elif suspects and "y" in row["output"].split():
-        row["clause"] = suspects[0].id
-
-
-def _failure(case: Case, status: str, message: str, outputs: list[str]) -> Row:
-    operator = case.operator
-    forward = (
-        next(operator.clauses(case)) if status == "wrong_value" else operator.form_clause(case)
-    )
-    row = new_row(case, status, message, forward if "y" in outputs else operator.gradient_clause)
-    row["output"] = " ".join(outputs)
-    return row
+def _forward_alone(case: Case, row: Row, returned: Returned, device: str) -> Row:
+    """The forward pass is right, and the backward pass is unsupported or may be refused."""
+    why = next(iter(returned.absent.values()))
+    if isinstance(why, Unsupported):
+        return row | {"status": "unsupported", "message": why.reason, "passed": "y"}
+    return row | {"valid_call": nearest_valid(case, device)}

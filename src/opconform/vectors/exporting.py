@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 import opconform
 from opconform.case import Case
+from opconform.deviations import Deviation
 from opconform.errors import UsageError
 from opconform.inputs import carrier, expect, make_inputs, tensors_of
+from opconform.judge.refusal import nearest_valid
 from opconform.onnx_names import OP_TYPES
 from opconform.reference.bounds import Expectation
 from opconform.reference.call import Array
@@ -30,7 +32,17 @@ from opconform.vectors.manifest import (
 )
 
 
-def export(lines: Iterable[str], folder: Path, profile: str, onnx: bool) -> Manifest:
+def with_evidence(lines: list[str], deviations: Iterable[Deviation] = ()) -> list[str]:
+    """The lines, and those that their verdicts rest on: valid calls, and deviations' examples."""
+    lines = [*lines, *(entry.example for entry in deviations if entry.example)]
+    refusable = [case for case in map(parse_case, lines) if _demand(case) != "values"]
+    passes = (one for case in refusable for one in (case.forward, case.attempted))
+    return list(dict.fromkeys(filter(None, [*lines, *map(nearest_valid, passes)])))
+
+
+def export(
+    lines: Iterable[str], folder: Path, profile: str, onnx: bool, algorithm: str | None = None
+) -> Manifest:
     """Only into a new or empty folder. The manifest comes last, so half an export has none."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(
@@ -39,10 +51,12 @@ def export(lines: Iterable[str], folder: Path, profile: str, onnx: bool) -> Mani
     (folder / OUTPUTS).mkdir(parents=True)
     try:
         with np.errstate(all="ignore"):
-            entries = [_export_case(parse_case(line), folder, onnx) for line in lines]
+            entries = [_export_case(parse_case(line), folder, onnx, algorithm) for line in lines]
         manifest = Manifest(
             format=FORMAT, opconform=opconform.__version__, profile=profile, cases=entries
         )
+        if algorithm:
+            manifest["algorithm"] = algorithm
         write_manifest(folder, manifest)
     except BaseException as error:  # Half an export is of no use, and would block the next try.
         (folder / MANIFEST).unlink(missing_ok=True)
@@ -54,7 +68,7 @@ def export(lines: Iterable[str], folder: Path, profile: str, onnx: bool) -> Mani
     return manifest
 
 
-def _export_case(case: Case, folder: Path, onnx: bool) -> Entry:
+def _export_case(case: Case, folder: Path, onnx: bool, algorithm: str | None) -> Entry:
     values, tensors = make_inputs(case), tensors_of(case)
     stored = {name: carrier(values[name], dtype) for name, (_, dtype) in tensors.items()}
     # Outputs are filed under the id, so one computed from other inputs cannot pass for this one's.
@@ -75,7 +89,7 @@ def _export_case(case: Case, folder: Path, onnx: bool) -> Entry:
         )
         for name, (shape, dtype) in tensors.items()
     }
-    expected = expect(case, values) if case.computable else None
+    expected = expect(case, values, algorithm) if case.computable else None
     outputs = _outputs(expected, keep) if expected else {}
 
     (folder / "cases" / id).mkdir(parents=True)

@@ -10,6 +10,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from numpy.typing import NDArray
 
 from opconform.errors import UsageError
+from opconform.reference.bounds import ALGORITHMS
 from opconform.syntax import parse_case
 
 FORMAT = 1
@@ -53,6 +54,7 @@ class Manifest(TypedDict):
     format: int
     opconform: str
     profile: str
+    algorithm: NotRequired[str]  # the one that its bounds allow for
     cases: list[Entry]
 
 
@@ -97,6 +99,8 @@ def read_manifest(folder: Path) -> Manifest:
         isinstance(manifest.get("cases"), list) and manifest["cases"] and "profile" in manifest
     ):
         raise UsageError(f"{path} is damaged: it needs a profile and a list of cases")
+    if manifest.get("algorithm") not in (None, *ALGORITHMS):
+        raise UsageError(f"{path} is damaged: its algorithm is {manifest['algorithm']!r}")
     for number, entry in enumerate(manifest["cases"], 1):
         try:
             _check(entry)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -12,41 +12,49 @@ from numpy.typing import NDArray
 
 from opconform.case import Case
 from opconform.errors import UsageError
-from opconform.judge.outcome import Outcome, Raised, Returned
+from opconform.judge.outcome import Lost, NoResult, Outcome, Raised, Returned, Unsupported
 
 REFUSED, UNSUPPORTED = "refused.txt", "unsupported.txt"
+#: Stands before one of those, in a reply that has y and no gradients.
+BACKWARD = "backward"
 MISSING, MALFORMED = "MissingOutput", "MalformedOutput"
 
 
-class Unsupported(NamedTuple):
-    reason: str
-
-
 class Unusable(Exception):
-    """There is nothing to judge. The arguments are MISSING or MALFORMED, and a message."""
+    """A file cannot be read as a reply."""
 
 
-def read_reply(folder: Path, id: str, case: Case) -> Outcome | Unsupported:
-    dtypes = {name: dtype for name, (_, dtype) in case.operator.outputs(case).items()}
-    tensors = {name: _present(folder, id, (f"{name}.npy", f"{name}.pb")) for name in dtypes}
-    notes = _present(folder, id, (REFUSED, UNSUPPORTED))
-    for paths in tensors.values():
-        if len(rivals := [*paths, *notes]) > 1:
-            names = " and ".join(path.name for path in rivals)
-            raise Unusable(
-                MALFORMED, f"{names} contradict each other: one is left from another run"
-            )
-    if notes:
-        return _read_note(notes[0], case)
-    if not case.computable:  # Any y at all means that the call was accepted.
-        tensors = {"y": tensors["y"]}
-    if absent := [f"{id}.{name}.npy" for name, paths in tensors.items() if not paths]:
-        raise Unusable(MISSING, f"{folder} has no {' or '.join(absent)}, and no {id}.{REFUSED}")
-    arrays = {name: _decoded(_read_tensor(path), dtypes[name]) for name, (path,) in tensors.items()}
-    return Returned(
-        {name: array.astype(float) for name, array in arrays.items()},
-        {name: array.dtype.name for name, array in arrays.items()},
-    )
+def read_reply(folder: Path, id: str, case: Case) -> Outcome:
+    """Each output is read by itself, so that one which is missing hides no other."""
+    outputs = case.operator.outputs(case.attempted)
+    whole = _present(folder, id, (REFUSED, UNSUPPORTED))
+    backward = _present(folder, f"{id}.{BACKWARD}", (REFUSED, UNSUPPORTED))
+    arrays: dict[str, NDArray[Any]] = {}
+    absent: dict[str, NoResult] = {}
+    for name, (_, dtype) in outputs.items():
+        tensors = _present(folder, id, (f"{name}.npy", f"{name}.pb"))
+        paths = [*tensors, *whole, *(backward if name != "y" else ())]
+        try:
+            if paths[1:]:
+                names = " and ".join(path.name for path in paths)
+                return _malformed(f"{names} contradict each other: one is left from another run")
+            if tensors:
+                arrays[name] = _decoded(_read_tensor(tensors[0]), dtype)
+            elif paths:
+                absent[name] = _read_note(paths[0], case)
+            else:
+                note = f"{id}.{REFUSED}" if name == "y" else f"{id}.{BACKWARD}.{REFUSED}"
+                absent[name] = Lost("crash", f"{folder} has no {id}.{name}.npy or {note}", MISSING)
+        except Unusable as problem:
+            absent[name] = _malformed(str(problem))
+    if "y" in absent:
+        return absent["y"]
+    values = {name: array.astype(float) for name, array in arrays.items()}
+    return Returned(values, {name: a.dtype.name for name, a in arrays.items()}, absent=absent)
+
+
+def _malformed(message: str) -> Lost:
+    return Lost("crash", message, MALFORMED)
 
 
 def read_npy(path: Path) -> NDArray[Any]:
@@ -65,7 +73,7 @@ def _read_note(path: Path, case: Case) -> Raised | Unsupported:
     try:
         text = " ".join(path.read_text(encoding="utf-8-sig").split())[:600] or "no reason given"
     except (OSError, UnicodeError) as error:
-        raise Unusable(MALFORMED, f"cannot read {path.name} as UTF-8 text: {error}") from None
+        raise Unusable(f"cannot read {path.name} as UTF-8 text: {error}") from None
     if path.name.endswith(UNSUPPORTED):
         return Unsupported(text)
     if named := re.fullmatch(r"(\w+Error)(?: ?: ?(.*))?", text):
@@ -85,9 +93,7 @@ def _read_tensor(path: Path) -> NDArray[Any]:
         return read(path)
     except Exception as error:  # The parsers raise many kinds.
         reason = " ".join(str(error).split())[:300]
-        raise Unusable(
-            MALFORMED, f"{path.name} is not a valid {path.suffix} file: {reason}"
-        ) from None
+        raise Unusable(f"{path.name} is not a valid {path.suffix} file: {reason}") from None
 
 
 def _decoded(array: NDArray[Any], wanted: str) -> NDArray[Any]:
@@ -102,5 +108,5 @@ def _decoded(array: NDArray[Any], wanted: str) -> NDArray[Any]:
             rounded = np.array_equal(narrow.astype("float32"), array, equal_nan=True)
             return narrow if rounded else array
     if array.dtype.kind not in "biuf" and array.dtype != ml_dtypes.bfloat16:
-        raise Unusable(MALFORMED, f"an output holds {array.dtype}, not real numbers")
+        raise Unusable(f"an output holds {array.dtype}, not real numbers")
     return array

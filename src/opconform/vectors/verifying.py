@@ -1,37 +1,26 @@
 """Judging an implementation's outputs against an export."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import Case
-from opconform.deviations import Deviation, mark_known
+from opconform.deviations import Deviation
 from opconform.engine.backend import context
+from opconform.engine.examination import Examiner, Job, drive
 from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.engine.session import Watcher
 from opconform.errors import UsageError
 from opconform.findings import group
-from opconform.judge.comparison import Comparison
-from opconform.judge.outcome import Returned
-from opconform.judge.verdict import judge, judge_values, new_row
-from opconform.reference.bounds import Expectation
-from opconform.reference.call import Array, Arrays
-from opconform.reference.operator import Answer
-from opconform.results import Header, Row, Run, failed
+from opconform.judge.rows import new_row
+from opconform.judge.verdict import judge
+from opconform.results import INCONCLUSIVE, Header, Row, Run
 from opconform.syntax import parse_case
 from opconform.vectors.manifest import Entry, digest, files_of, read_manifest
-from opconform.vectors.replies import (
-    MALFORMED,
-    MISSING,
-    Unsupported,
-    Unusable,
-    read_npy,
-    read_reply,
-)
+from opconform.vectors.replies import MALFORMED, MISSING, read_npy, read_reply
 
 _TITLES = {MISSING: "left no output", MALFORMED: "left an output that cannot be read"}
 
@@ -43,26 +32,67 @@ def verify(
     deviations: Sequence[Deviation],
     out: Path,
     watch: Watcher,
+    algorithm: str | None = None,
 ) -> Run:
-    """`header` names the implementation: its backend, device and version."""
+    """`header` names the implementation: its backend, device, version and settings."""
     manifest = read_manifest(vectors)
     if not outputs.is_dir():
         raise UsageError(f"there is no folder of outputs at {outputs}")
+    if algorithm := algorithm or manifest.get("algorithm"):
+        header = header | {"settings": header["settings"] | {"algorithm": algorithm}}
+    replies = _Replies(vectors, manifest["cases"], outputs, header["device"], algorithm)
+    examiner = Examiner(header, deviations)
     plan = Plan(out=out, profile=str(manifest["profile"]))
-    with Recorder(context(deviations) | header, plan, len(manifest["cases"])) as recorder:
+    with Recorder(context(examiner.applicable) | header, plan, len(replies.entries)) as recorder:
         watch(recorder.run, [])
-        for entry in manifest["cases"]:
-            case = parse_case(entry["case"])
-            with np.errstate(all="ignore"):
-                row = _verify_case(case, entry, _load(vectors, entry), outputs, header["device"])
-            recorder.add([mark_known(case, row, deviations) if failed(row) else row])
+        for line in replies.entries:
+            row = drive(examiner.examine(Job(line)), replies.judge)
+            recorder.add([row])
             watch(recorder.run, [row])
     findings = group(recorder.run.rows, recorder.run.header)
     for finding in findings:
         smallest = finding["smallest"]
         if not finding["known"] and (title := _TITLES.get(smallest.get("error", ""))):
             finding["title"] = f"{parse_case(smallest['case']).op} {title}"
-    return recorder.finish(deviations, findings=findings)
+    return recorder.finish(examiner.applicable, findings=findings)
+
+
+class _Replies:
+    """Stands in for a backend, for the cases that the export holds."""
+
+    def __init__(
+        self, vectors: Path, entries: list[Entry], outputs: Path, device: str, algorithm: str | None
+    ) -> None:
+        self.vectors, self.outputs, self.device = vectors, outputs, device
+        self.entries, self.algorithm = {entry["case"]: entry for entry in entries}, algorithm
+
+    def judge(self, job: Job) -> Row:
+        case = parse_case(job.line)
+        if not (entry := self.entries.get(job.line)):
+            return new_row(case, INCONCLUSIVE, f"the export does not hold {job.line}")
+        files = _load(self.vectors, entry)
+        inputs = {name: files[t["file"]].astype(float) for name, t in entry["inputs"].items()}
+        with np.errstate(all="ignore"):
+            reply = read_reply(self.outputs, entry["id"], case)
+            row = judge(case, inputs, reply, self.device, self.algorithm)
+        if (valid := row.get("valid_call")) and valid not in self.entries:
+            row["valid_call"] = self._most_like(valid)
+        return row
+
+    def _most_like(self, line: str) -> str:
+        """The valid call that differs in the fewest keys. Release 0.1.0 exported no nearer one."""
+        wanted = parse_case(line)
+        valid = (parse_case(k) for k, entry in self.entries.items() if entry["expect"] == "values")
+        alike = [case for case in valid if case.op == wanted.op]
+        nearest = min(
+            alike,
+            key=lambda case: (
+                (case.dtype, case.rank) != (wanted.dtype, wanted.rank),
+                len(case.fields.items() ^ wanted.fields.items()),
+            ),
+            default=wanted,
+        )
+        return nearest.line
 
 
 def _load(vectors: Path, entry: Entry) -> dict[str, NDArray[Any]]:
@@ -77,46 +107,3 @@ def _load(vectors: Path, entry: Entry) -> dict[str, NDArray[Any]]:
     raise UsageError(
         f"the export of {entry['id']} in {vectors} is damaged, so export it again: {problem}"
     )
-
-
-def _verify_case(
-    case: Case, entry: Entry, files: dict[str, NDArray[Any]], outputs: Path, device: str
-) -> Row:
-    try:
-        reply = read_reply(outputs, entry["id"], case)
-    except Unusable as problem:
-        kind, message = problem.args
-        row = new_row(case, "crash", message)
-        row["error"] = kind
-        return row
-    if isinstance(reply, Unsupported):
-        return new_row(case, "unsupported", reply.reason)
-    inputs = {name: files[tensor["file"]].astype(float) for name, tensor in entry["inputs"].items()}
-    row = judge(case, inputs, reply, device)
-    comparable = entry["outputs"] and row["status"] not in ("wrong_shape", "wrong_dtype")
-    if isinstance(reply, Returned) and comparable:
-        # This release's reference adds the conventions and the diagnosis. The export decides.
-        answers = {
-            name: [(files[a["value"]], files[a["bound"]]) for a in output["answers"]]
-            for name, output in entry["outputs"].items()
-        }
-        exported = _Exported(case, inputs, answers)
-        if bool(Comparison(exported, reply.arrays).wrong) != (row["status"] == "wrong_value"):
-            return judge_values(case, exported, reply)
-    return row
-
-
-class _Exported(Expectation):
-    """The answers that an export holds, whichever release worked them out."""
-
-    def __init__(
-        self, case: Case, inputs: Arrays, answers: dict[str, list[tuple[Array, Array]]]
-    ) -> None:
-        super().__init__(case, inputs, "any")
-        self.pairs, self.choices = answers, []
-        self.values = {name: pairs[0][0] for name, pairs in answers.items()}
-        self.bounds = {name: pairs[0][1] for name, pairs in answers.items()}
-
-    def allowances(self, name: str) -> Iterator[Answer]:
-        for value, bound in self.pairs[name][1:]:
-            yield Answer("", name, np.True_, value, bound - self.bounds[name])

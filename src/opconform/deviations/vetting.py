@@ -1,0 +1,97 @@
+"""Refusing a condition that would hide everything, or break down in the middle of a run."""
+
+import ast
+from collections.abc import Iterator
+from functools import cache
+
+from opconform.case import DTYPE_KEYS, LAYOUT_KEYS, Case
+from opconform.conditions import FACTS, condition, parse
+from opconform.errors import UsageError
+from opconform.syntax import parse_case
+
+#: Between them, these give each fact several values. What holds for them all narrows nothing.
+_VARIED_LINES = """
+prelu x=scalar w=1
+prelu x=2x3x4 w=3 slope=0.5,-1 dtype=float16 w_dtype=float32 layout=sliced grad=yes data=special
+prelu x=5 w=scalar dtype=int32 x_type=list w_type=list data=ramp seed=7
+conv x=1x1x1 w=1x1x1
+conv x=0x2x0 w=0x2x0 stride=0 dilation=0 groups=0 bias=scalar bias_dtype=float64
+conv x=2x4x9x8 w=8x1x3x2 stride=2,3 pad=same groups=4 bias=yes dtype=bfloat16 data=real
+conv x=3x6x5x7 w=4x3x2x2 pad=-1:2,0 dilation=2 groups=2 layout=channels_last data=wide
+conv x=1x3x4x5x6 w=2x3x3x3x3 pad=1 pad_mode=reflect dtype=float64 w_layout=sliced data=sparse
+conv x=1x2x3x3x3x3 w=2x2x1x1x1x1 pad=1 pad_mode=circular w_layout=channels_last data=special_w
+conv x=4x1x9 w=1x1x4 pad=same_lower pad_mode=replicate w_layout=broadcast data=positive
+conv x=256x512x3x3 w=512x512x2x2 pad=valid layout=broadcast grad=yes dy_layout=sliced
+conv x=1x1x20x600 w=1x1x11x11 stride=8 pad=9 dilation=3 grad=yes dy_layout=channels_last
+conv_transpose x=2x4x5 w=4x3x3 stride=3 output_pad=2 grad=yes dy_layout=broadcast data=special_dy
+"""
+#: These facts are not of one type, so an earlier test of them may be what makes a later one safe.
+_VARIABLE_FACTS = {"bias", "pad", "options"}
+#: Text, and tuples that are true even when they hold only zeros or ones.
+_NEVER_EMPTY = {
+    *("op", "pad", "pad_mode", "data", "x_type", "w_type", *DTYPE_KEYS, *LAYOUT_KEYS),
+    *("stride", "dilation", "output_pad", "before", "after"),
+}
+
+
+def vet(text: str) -> None:
+    """Raise UsageError unless the condition works on any case, and is false of some."""
+    condition(text)
+    tree = parse(text).body
+    seen: set[str] = set()
+    for part in _parts(tree):
+        names = {node.id for node in ast.walk(part) if isinstance(node, ast.Name)}
+        if not names & seen & _VARIABLE_FACTS:
+            _outcomes(part)  # Whatever stands before it may keep it from being tried.
+        seen |= names
+    for node in ast.walk(tree):
+        for operand in _truth_values(node, root=node is tree):
+            if _never_false(operand):
+                raise UsageError(
+                    f"in the condition {text!r}, {ast.unparse(operand)} is always true. Write out "
+                    "each comparison, and put a loop inside any() or all()"
+                )
+    if all(_outcomes(tree)):
+        raise UsageError(f"the condition {text!r} is always true, so it would excuse every case")
+
+
+@cache
+def _varied_cases() -> list[Case]:
+    return [parse_case(line) for line in _VARIED_LINES.strip().splitlines()]
+
+
+def _outcomes(node: ast.expr) -> list[bool]:
+    return list(map(condition(ast.unparse(node)), _varied_cases()))
+
+
+def _parts(node: ast.expr) -> Iterator[ast.expr]:
+    """What `and`, `or` and `not` join, in order, where it names a fact."""
+    if operands := _truth_values(node):
+        for operand in operands:
+            yield from _parts(operand)
+    elif any(isinstance(inner, ast.Name) and inner.id in FACTS for inner in ast.walk(node)):
+        yield node
+
+
+def _truth_values(node: ast.AST, root: bool = False) -> list[ast.expr]:
+    """The expressions that this node takes as true or false."""
+    match node:
+        case ast.BoolOp(values=values):
+            return values
+        case ast.UnaryOp(ast.Not(), operand):
+            return [operand]
+        case ast.expr() if root:
+            return [node]
+    return []
+
+
+def _never_false(node: ast.expr) -> bool:
+    """Whether it is text, a sequence or a loop, where a comparison was meant."""
+    match node:
+        case ast.Constant(value):
+            return bool(value)
+        case ast.Tuple(elts) | ast.List(elts):
+            return bool(elts)
+        case ast.Name(name):
+            return name in _NEVER_EMPTY
+    return isinstance(node, ast.GeneratorExp)

@@ -1,0 +1,183 @@
+"""Everything that it takes to reach one check's final row.
+
+One call is not always enough. A backward pass that gives nothing leaves the forward pass to be
+judged, a refusal needs a valid call beside it, a deviation needs its example, and a new failure is
+tried again. The steps are generators: each yields the next call and is sent what came of it. So the
+pool of workers, a run in one process and `verify` all follow the same rules.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeVar, cast
+
+from opconform.case import Case
+from opconform.deviations import Deviation
+from opconform.judge.outcome import Lost, NoResult
+from opconform.judge.refusal import earned
+from opconform.judge.rows import failing_row, lost_fault, with_faults
+from opconform.results import INCONCLUSIVE, Fault, Header, Row, failed, faults, unexpected
+from opconform.syntax import parse_case
+
+#: How often the example of an intermittent deviation is tried, if no settings say where it occurs.
+INTERMITTENT_TRIES = 5
+_FATAL = {"crash", "timeout"}
+
+
+class Job(NamedTuple):
+    """One call to make and judge."""
+
+    line: str
+    #: What came of both passes together. If it is set, only the forward pass is run.
+    backward: NoResult | None = None
+    #: Whether it needs a fresh worker.
+    alone: bool = False
+    #: If this is not 0, checks that ask for the same job at the same time can share one call.
+    shared: int = 0
+
+
+#: A job gives no row if its worker was lost, or if a call with gradients raised.
+Attempt = Row | NoResult
+T = TypeVar("T")
+Steps = Generator[Job, Attempt, T]
+
+
+def drive(steps: Steps[Row], perform: Callable[[Job], Attempt]) -> Row:
+    """Take the steps one after another."""
+    try:
+        job = next(steps)
+        while True:
+            job = steps.send(perform(job))
+    except StopIteration as finished:
+        return cast(Row, finished.value)
+
+
+class Examiner:
+    """For one backend on one device. It remembers what examples and valid calls have shown."""
+
+    def __init__(
+        self,
+        header: Header,
+        deviations: Sequence[Deviation],
+        suspect: Callable[[Row], None] = lambda _: None,
+    ) -> None:
+        """`suspect` gets each unexpected failure whose next step might never finish."""
+        self.suspect = suspect
+        self.deviations = [entry for entry in deviations if entry.is_about(header["backend"])]
+        applicable = (entry for entry in self.deviations if entry.applies_to(header))
+        # Of two entries that fit, the one that names a diagnosis has the truer title.
+        self.applicable = sorted(applicable, key=lambda entry: not entry.diagnosis)
+        self._examples: dict[str, tuple[Row, list[Fault]]] = {}
+        self._valid_calls: dict[str, Row] = {}
+
+    def examine(self, job: Job, retry: bool = False, elsewhere: bool = False) -> Steps[Row]:
+        """The first step is `job` itself."""
+        row = yield from self._verdict(job)
+        if retry and unexpected(row):
+            self.suspect(row)
+            again = yield from self._verdict(job._replace(alone=True), announced=True)
+            row = row | {"retry": again["status"]}
+            if again["status"] != row["status"]:
+                row["intermittent"] = True
+        if elsewhere and row["status"] == "pass":
+            row = yield from self._with_faults_elsewhere(row)
+        return row
+
+    def expects_hang(self, case: Case) -> bool:
+        return any(
+            entry.tied_to_settings or (entry.id in self._examples and self._examples[entry.id][1])
+            for entry in self.applicable
+            if "timeout" in entry.status and entry.covers(case)
+        )
+
+    def _verdict(self, job: Job, announced: bool = False) -> Steps[Row]:
+        row = yield from self._both_passes(job, announce=not (announced or job.shared))
+        if "valid_call" in row:
+            row = yield from self._if_earned(row)
+        if failed(row):
+            case, marked = parse_case(job.line), []
+            for fault in faults(row):
+                marked.append((yield from self._marked(case, fault)))
+            row = with_faults(row, marked)
+            for fault in marked:  # The row keeps the first fault's excerpt, and one is enough.
+                fault.pop("evidence", None)
+        return row
+
+    def _both_passes(self, job: Job, announce: bool = False) -> Steps[Row]:
+        attempt = yield job
+        if isinstance(attempt, dict):
+            return attempt
+        case = parse_case(job.line)
+        if case.attempted.grad:
+            if announce and isinstance(attempt, Lost):
+                fault = lost_fault(case, attempt, " ".join(case.operator.outputs(case)))
+                if not any(entry.concerns(case, fault) for entry in self.applicable):
+                    self.suspect(failing_row(case, [fault]))
+            attempt = yield job._replace(backward=attempt)
+        if isinstance(attempt, dict):
+            return attempt
+        assert isinstance(attempt, Lost)
+        return failing_row(case, [lost_fault(case, attempt)])
+
+    def _if_earned(self, refused: Row) -> Steps[Row]:
+        case, line = parse_case(refused["case"]), refused["valid_call"]
+        if line and line not in self._valid_calls:
+            valid = yield from self._verdict(Job(line, shared=1))
+            if earned(case, refused, valid)["status"] == INCONCLUSIVE:
+                # An earlier case may have spoilt that worker.
+                valid = yield from self._verdict(Job(line, alone=True, shared=1))
+            self._valid_calls[line] = valid
+        return earned(case, refused, self._valid_calls.get(line))
+
+    def _marked(self, case: Case, fault: Fault) -> Steps[Fault]:
+        """A copy with the deviation that excuses the fault, or with why the nearest does not."""
+        notes = []
+        for entry in self.applicable:
+            if not entry.concerns(case, fault):
+                continue
+            mismatch = entry.mismatch(fault)
+            objection = mismatch or (yield from self._objection(entry, fault))
+            if not objection:
+                return fault | {"known": entry.id}
+            nearness = (not mismatch, entry.names_output(fault))
+            notes.append((nearness, f"the deviation {entry.id} covers this case, but {objection}"))
+        return fault | {"unexcused": max(notes)[1]} if notes else fault.copy()
+
+    def _objection(self, entry: Deviation, fault: Fault | None = None) -> Steps[str]:
+        """Why the entry is not in force here, or its example shows another kind of fault."""
+        if entry.tied_to_settings:
+            return ""
+        if not entry.example:
+            return "it has no example to show that its fault is here: add one of the failing lines"
+        if entry.id not in self._examples:
+            self._examples[entry.id] = yield from self._try_example(entry)
+        row, shown = self._examples[entry.id]
+        if not shown:
+            seen = "fails in another way" if failed(row) else f"ends in {row['status']}"
+            return f"its example {'passes' if row['status'] == 'pass' else seen} here"
+        if fault and not entry.diagnosis and _rounding(fault) not in map(_rounding, shown):
+            return "only one of this fault and its example's is a loss of precision"
+        return ""
+
+    def _try_example(self, entry: Deviation) -> Steps[tuple[Row, list[Fault]]]:
+        """The example's row, and those of its faults that the entry describes."""
+        alone = entry.corrupts_memory or bool(_FATAL.intersection(entry.status))
+        case = parse_case(entry.example)
+        for number in range(INTERMITTENT_TRIES if entry.intermittent else 1):
+            row = yield from self._both_passes(Job(entry.example, alone=alone, shared=number + 1))
+            shown = [f for f in faults(row) if entry.concerns(case, f) and not entry.mismatch(f)]
+            if shown:
+                break
+        return row, shown
+
+    def _with_faults_elsewhere(self, row: Row) -> Steps[Row]:
+        case, found = parse_case(row["case"]), []
+        for entry in self.deviations:
+            if entry.covers(case) and (
+                entry not in self.applicable
+                or (entry.example and (yield from self._objection(entry)))
+            ):
+                found.append(entry.id)
+        return row | {"elsewhere": found} if found else row
+
+
+def _rounding(fault: Fault) -> bool:
+    return fault.get("diagnosis") == "precision"

@@ -1,0 +1,114 @@
+"""The verdict on each output that a call returned, and on what it left of its inputs."""
+
+from collections.abc import Iterator, Sequence
+
+from opconform.case import Case, shape_text
+from opconform.judge.comparison import Comparison
+from opconform.judge.diagnosis import Diagnosis, Explanation
+from opconform.judge.outcome import Returned
+from opconform.judge.rows import failing_row, new_row
+from opconform.judge.trials import Backend
+from opconform.reference import clauses
+from opconform.reference.bounds import Expectation, effective_bits
+from opconform.results import Fault, Row
+
+_NUMERIC = {
+    "precision": clauses.PRECISION,
+    "overflow": clauses.PRECISION,
+    "special_values": clauses.SPECIAL,
+}
+
+
+def judge_outputs(
+    case: Case,
+    expected: Expectation,
+    returned: Returned,
+    others: Sequence[Fault] = (),
+    backend: Backend | None = None,
+) -> Row:
+    """`others` are the faults that the check has besides."""
+    arrays = {k: array for k, array in returned.arrays.items() if k not in returned.misplaced}
+    shaped = {k: array for k, array in arrays.items() if array.shape == expected.outputs[k][0]}
+    comparison = Comparison(expected, shaped, returned.dtypes)
+    faults = [*others, *_faults(case, comparison, returned)]
+    if not faults:
+        row = new_row(case, "pass")
+        if question := case.operator.optional(case):
+            comparison.conventions.add(f"{question}=computed")
+        if conventions := " ".join(sorted(comparison.conventions - {""})):
+            row["convention"] = conventions
+        return _with_accuracy(case, row, comparison)
+
+    def row_with(explained: dict[str, Explanation]) -> Row:
+        row = failing_row(case, (_explained(case, fault, explained) for fault in faults))
+        at_fault = {fault.get("output") for fault in faults}
+        if passed := [name for name in arrays if name not in at_fault]:
+            row["passed"] = " ".join(passed)
+        return _with_accuracy(case, row, comparison)
+
+    misshapen = [name for name in arrays if name not in shaped]
+    diagnosis = Diagnosis(case if len(expected.outputs) > 1 else case.forward, expected, arrays)
+    if backend and (comparison.wrong or misshapen):  # Its next call may never return.
+        backend.announce(row_with(diagnosis.at_first_sight(comparison.wrong)))
+    return row_with(diagnosis.explain(comparison.wrong, misshapen, backend))
+
+
+def _faults(case: Case, comparison: Comparison, returned: Returned) -> Iterator[Fault]:
+    operator = case.operator
+    for name, (shape, dtype) in comparison.expected.outputs.items():
+        if name not in returned.arrays or name in returned.misplaced:
+            continue
+        form = (operator.form_clause(case) if name == "y" else operator.gradient_clause).id
+        if (actual := returned.arrays[name].shape) != shape:
+            message = f"{name} is {shape_text(actual)}, expected {shape_text(shape)}"
+            yield Fault(status="wrong_shape", output=name, clause=form, message=message)
+        if returned.dtypes[name] != dtype:
+            message = f"{name} is {returned.dtypes[name]}, expected {dtype}"
+            yield Fault(status="wrong_dtype", output=name, clause=form, message=message)
+        if name in comparison.wrong:
+            yield _wrong_value(case, comparison, name)
+    if returned.modified:
+        message = f"the call changed {' and '.join(returned.modified)}"
+        yield Fault(status="input_modified", clause=clauses.UNMODIFIED.id, message=message)
+
+
+def _wrong_value(case: Case, comparison: Comparison, name: str) -> Fault:
+    operator, expected = case.operator, comparison.expected
+    fault = Fault(
+        status="wrong_value",
+        output=name,
+        clause=(next(operator.clauses(case)) if name == "y" else operator.gradient_clause).id,
+        message=comparison.describe(name),
+        symptoms=" ".join(comparison.symptoms(name)),
+        evidence=comparison.evidence(name),
+    )
+    bits = effective_bits(comparison.actual[name], expected.values[name], expected.usual_size(name))
+    if bits is not None:
+        fault["bits"] = round(bits, 1)
+    return fault
+
+
+def _explained(case: Case, fault: Fault, explained: dict[str, Explanation]) -> Fault:
+    """Knowing the mistake, cite the clause that it breaks rather than the defining one."""
+    explanation = explained.get(fault.get("output", ""))
+    if not explanation or fault["status"] not in ("wrong_value", "wrong_shape"):
+        return fault
+    fault = fault | {"explanation": explanation.text}
+    if explanation.id:
+        fault["diagnosis"] = explanation.id
+    suspects = [c for c in case.operator.broken_by.get(explanation.id, ()) if c in case.clauses]
+    if explanation.id in _NUMERIC:
+        fault["clause"] = _NUMERIC[explanation.id].id
+    elif suspects and fault["output"] == "y":
+        fault["clause"] = suspects[0].id
+    return fault
+
+
+def _with_accuracy(case: Case, row: Row, comparison: Comparison) -> Row:
+    if case.numeric_clause is clauses.PRECISION and comparison.actual:
+        row["ratio"] = float(f"{comparison.ratio():.3g}")
+        values = comparison.expected.values
+        measured = (effective_bits(array, values[k]) for k, array in comparison.actual.items())
+        if bits := [value for value in measured if value is not None]:
+            row["bits"] = round(min(bits), 1)
+    return row

@@ -1,0 +1,94 @@
+"""Whether an exception is a refusal, and whether a refusal shows anything."""
+
+import re
+from dataclasses import replace
+
+from opconform.case import Case
+from opconform.errors import UsageError
+from opconform.judge.outcome import Raised
+from opconform.judge.rows import new_row
+from opconform.reference.clauses import Clause
+from opconform.results import INCONCLUSIVE, UNJUDGED, Fault, Row, faults
+from opconform.syntax import parse_case
+
+#: Accelerators report as an exception what on a processor is a segmentation fault.
+_DEVICE_FAULT = re.compile(
+    r"illegal (memory|address|instruction)|misaligned address|device.side assert|launch.fail"
+    r"|device.(was |is )?(lost|removed|hung)|\b(cuda|hip|acl|musa)[ _]?(runtime )?(error|failure)"
+    r"|_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|MAPPING_ERROR)|CL_OUT_OF_RESOURCES|ai ?core error"
+    r"|gpu (hang|timeout|address fault)|command buffer execution failed|memory access fault"
+    r"|page fault|segmentation fault|access violation|bus error|uncorrectable ecc",
+    re.IGNORECASE,
+)
+#: A backend that runs out of memory has set about computing, so it has not refused.
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|out of memory|bad_alloc|(can't|cannot|failed to|unable to) allocate"
+    r"|resource.?exhausted",
+    re.IGNORECASE,
+)
+#: No code raises these to say that its arguments are wrong.
+_BROKEN_CODE = {"NameError", "AttributeError", "ImportError", "RecursionError", "SystemError"}
+#: The statuses of a call that gave no result.
+_NO_RESULT = ("crash", "timeout", "refused_valid")
+
+
+def is_device_fault(raised: Raised) -> bool:
+    return bool(_DEVICE_FAULT.search(raised.message))
+
+
+def refusal_fault(case: Case, broken: Clause | None, raised: Raised, output: str) -> Fault | None:
+    """What is wrong with raising this in place of these outputs. None if the spec allows it."""
+    message = f"{raised.types[0]}: {raised.message}"
+    operator = case.operator
+    clause = broken or (
+        operator.refusal_clause(case) if output == "y" else operator.gradient_clause
+    )
+    accident = _BROKEN_CODE.intersection(raised.types) or _OUT_OF_MEMORY.search(
+        " ".join([*raised.types, raised.message])
+    )
+    if is_device_fault(raised):
+        status = "crash"
+    elif not (broken or operator.optional(case)):
+        status = "refused_valid"
+    elif broken and broken.raises and broken.raises not in raised.types:
+        status, message = "wrong_error", f"expected {broken.raises}, raised {message}"
+    elif accident:
+        status, message = "wrong_error", f"it broke down rather than refused: {message}"
+    else:
+        return None
+    fault = Fault(status=status, clause=clause.id, message=message, error=raised.types[0])
+    if case.attempted.grad:
+        fault["output"] = output
+    return fault
+
+
+def nearest_valid(case: Case, device: str = "cpu") -> str:
+    """The line of the most similar call that may not be refused, or "" if there is none."""
+    valid = case.operator.nearest_valid(replace(case, data="exact", seed=0), device)
+    try:
+        return parse_case(valid.line).line if valid else ""
+    except UsageError:  # It is past the size limit.
+        return ""
+
+
+def earned(case: Case, refused: Row, valid: Row | None) -> Row:
+    """A backend that refuses the valid call too has not shown that it saw what is wrong."""
+    if valid is None:
+        return new_row(case, INCONCLUSIVE, "it was refused, and no valid call is like it")
+    blocking = [fault for fault in faults(valid) if _blocks(fault)]
+    if valid["status"] in UNJUDGED:
+        status, message = valid["status"], valid["message"]
+    elif valid["status"] == "unsupported" or (blocking and all("known" in f for f in blocking)):
+        status = "unsupported"
+        message = "its refusal shows nothing, since the backend cannot do the nearest valid call"
+    elif blocking:
+        status = INCONCLUSIVE
+        message = f"its refusal shows nothing, since the nearest valid call, {valid['case']}, "
+        message += f"fails too: {blocking[0]['message']}"
+    else:
+        return refused
+    return new_row(case, status, message) | {"valid_call": valid["case"]}
+
+
+def _blocks(fault: Fault) -> bool:
+    return fault["status"] in _NO_RESULT and "incidental" not in fault

@@ -1,0 +1,65 @@
+"""Making a check's row out of its faults."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from opconform.case import Case
+from opconform.judge.outcome import Lost
+from opconform.results import FAILURES, Fault, Row
+
+#: The fields that a failing row repeats from its first fault.
+_REPEATED = (
+    *("status", "clause", "message", "error", "diagnosis", "explanation", "evidence", "known"),
+    "output",
+)
+
+
+def new_row(case: Case, status: str, message: str = "") -> Row:
+    """A row without faults."""
+    row = Row(case=case.line, status=status, clauses=" ".join(c.id for c in case.clauses))
+    if message:
+        row["message"] = message
+    return row
+
+
+def failing_row(case: Case, faults: Iterable[Fault]) -> Row:
+    row = new_row(case, "")
+    if case.windowed and case.computable:
+        row["padding"] = [list(pair) for pair in case.padding]
+    return with_faults(row, faults)
+
+
+def with_faults(row: Row, faults: Iterable[Fault]) -> Row:
+    """A copy that is led by the worst unexpected fault, so that none hides behind a known one."""
+    ordered = sorted(faults, key=_rank)
+    first: Any = ordered[0]
+    kept = {key: value for key, value in row.items() if key not in (*_REPEATED, "diagnoses")}
+    row = cast(Row, kept | {key: first[key] for key in _REPEATED if key in first})
+    row["faults"] = ordered
+    alike = {f["output"]: f for f in ordered if "output" in f and _rank(f) == _rank(first)}
+    if alike:
+        row["output"] = " ".join(alike)
+    if len(alike) > 1 and row["status"] == "wrong_value":
+        row["diagnoses"] = {name: fault.get("diagnosis", "") for name, fault in alike.items()}
+    return row
+
+
+def lost_fault(case: Case, lost: Lost, output: str = "y") -> Fault:
+    clause = case.clauses[0] if output == "y" else case.operator.gradient_clause
+    fault = Fault(status=lost.status, clause=clause.id, message=lost.message)
+    if case.attempted.grad:
+        fault["output"] = output
+    if lost.error:
+        fault["error"] = lost.error
+    return fault
+
+
+def cut_short(row: Row, lost: Lost) -> Row:
+    """The row of a check whose worker was lost during the diagnosis. Its verdict stands."""
+    message = f"when the call was repeated on other data, {lost.message}"
+    later = Fault(status=lost.status, clause=row["clause"], message=message, incidental=True)
+    return with_faults(row, [*row["faults"], later])
+
+
+def _rank(fault: Fault) -> tuple[bool, bool, int]:
+    return "known" in fault, "incidental" in fault, FAILURES.index(fault["status"])

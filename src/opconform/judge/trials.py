@@ -1,0 +1,75 @@
+"""Further calls on other data, by which a diagnosis is borne out or ruled out."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from opconform.case import LAYOUT_KEYS, Case
+from opconform.inputs import expect, make_inputs, make_signs
+from opconform.judge.comparison import Comparison, identical
+from opconform.reference.bounds import ALGORITHMS, Expectation
+from opconform.reference.call import Array, Arrays
+from opconform.results import Row
+
+_NOISIEST_ALGORITHM = max(ALGORITHMS, key=ALGORITHMS.__getitem__)
+
+
+class Backend(Protocol):
+    """The backend whose result is being diagnosed."""
+
+    def announce(self, row: Row) -> None:
+        """Keep the verdict so far, in case a further call crashes or hangs."""
+
+    def rerun(self, case: Case, inputs: Arrays) -> Arrays | None:
+        """The outputs of another call, if it gives any."""
+
+
+class Trials:
+    def __init__(self, case: Case, expected: Expectation, backend: Backend) -> None:
+        self.case, self.expected, self.backend = case, expected, backend
+
+    def repeats(self, name: str, values: Array) -> bool:
+        return bool(self._again) and identical(self._again[name], values)
+
+    @cached_property
+    def on_other_data(self) -> list[tuple[Expectation, Arrays | None]]:
+        others = [replace(self.case, data="exact", seed=self.case.seed + n) for n in range(1, 5)]
+        expectations = [expect(other, make_inputs(other)) for other in others]
+        return [(other, self.backend.rerun(self.case, other.inputs)) for other in expectations]
+
+    @cached_property
+    def wrong_on_integers(self) -> set[str]:
+        """Small integers survive any lack of precision, so failing them shows another fault."""
+        names = set()
+        dense = {key: "contiguous" for key in LAYOUT_KEYS if getattr(self.case, key) == "broadcast"}
+        for seed, changes in enumerate([{}, dense, dense], 1):
+            case = replace(self.case, seed=seed, **changes)  # type: ignore[arg-type]
+            names |= self._wrong(case, make_signs(case))
+        return names
+
+    @cached_property
+    def wrong_when_ordinary(self) -> set[str]:
+        """The same call, with 1 for each special value, is the one that the claim is about."""
+        inputs = {
+            name: np.where((np.abs(array) >= 1) & (np.abs(array) <= 2), array, 1.0)
+            for name, array in self.expected.inputs.items()
+        }
+        return self.wrong_on_integers | self._wrong(self.case, inputs)
+
+    @cached_property
+    def _again(self) -> Arrays:
+        return self.backend.rerun(self.case, self.expected.inputs) or {}
+
+    def _wrong(self, case: Case, integers: Arrays) -> set[str]:
+        """The outputs with an error that is no rounding, in an element that any format holds."""
+        expected = Expectation(case, integers, "integer", _NOISIEST_ALGORITHM)
+        arrays = self.backend.rerun(case, integers) or {}
+        shaped = {k: a for k, a in arrays.items() if a.shape == expected.outputs[k][0]}
+        wrong = Comparison(expected, shaped).wrong
+        sizes = {name: 2 * np.abs(value) for name, value in expected.values.items()}
+        if wrong and "broadcast" in case.layouts.values():  # Repeated terms do not cancel.
+            sizes = case.operator.magnitudes(case, integers)
+        telling = {name for name, mask in wrong.items() if (mask & (sizes[name] <= 256)).any()}
+        return telling | (expected.outputs.keys() - shaped.keys())
