@@ -14,7 +14,10 @@ from jax import lax
 from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
-from opconform.adapters._axes import channels_first, channels_last
+from opconform.adapters._axes import channels_first, channels_last, kernel_first
+from opconform.adapters._cudnn import cudnn_algorithm
+from opconform.adapters._environment import variables
+from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import NUMPY_MODES, bad_output_pad, spread_padding
 from opconform.case import Case
 from opconform.machine import cache_folder
@@ -45,7 +48,13 @@ class Jax(Adapter):
         return {
             "jax_default_matmul_precision": jax.config.jax_default_matmul_precision,
             "jax_enable_x64": "for float64 cases only",
+            **onednn_settings(),  # XLA's matrix products on the CPU can be oneDNN's.
+            **variables("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE", "JAX_DISABLE_JIT"),
+            **variables("JAX_DISABLE_MOST_OPTIMIZATIONS", "JAX_NUMPY_DTYPE_PROMOTION"),
         }
+
+    def algorithm(self, case: Case) -> str | None:
+        return cudnn_algorithm(self.device, case)
 
     def unsupported(self, case: Case) -> str | None:
         if bad_output_pad(case):
@@ -96,7 +105,7 @@ class Jax(Adapter):
             padding = "VALID"
         y = lax.conv_general_dilated(
             _enter(case, x),
-            w,
+            _weight(case, w),
             window_strides=case.stride,
             padding=padding,
             rhs_dilation=case.dilation,
@@ -108,12 +117,11 @@ class Jax(Adapter):
     def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
         padding = spread_padding(case)
         if case.groups == 1:
-            named = case.pad == "same" and not any(case.output_pad)
             y = lax.conv_transpose(
                 _enter(case, x),
-                w,
+                _weight(case, w),
                 strides=case.stride,
-                padding="SAME" if named else padding,
+                padding=_transposed_padding_name(case) or padding,
                 rhs_dilation=case.dilation,
                 dimension_numbers=_axes(case),
                 transpose_kernel=True,
@@ -124,7 +132,7 @@ class Jax(Adapter):
         w = w.reshape(case.out_channels, case.w[0] // case.groups, *case.kernel)
         y = lax.conv_general_dilated(
             _enter(case, x),
-            jnp.flip(w, tuple(range(2, len(case.w)))),
+            _weight(case, jnp.flip(w, tuple(range(2, len(case.w))))),
             window_strides=(1,) * case.rank,
             padding=padding,
             lhs_dilation=case.stride,
@@ -135,10 +143,28 @@ class Jax(Adapter):
         return _leave(case, y, bias)
 
 
+def _transposed_padding_name(case: Case) -> str | None:
+    """The name that says it all, if there is one. VALID fills the output out to a whole stride."""
+    if case.pad == "same" and not any(case.output_pad):
+        return "SAME"
+    filled = tuple(max(s - k, 0) for s, k in zip(case.stride, case.span, strict=True))
+    return "VALID" if not case.padded and case.output_pad == filled else None
+
+
+def _hwio(case: Case) -> bool:
+    """Whether the weight has its kernel axes first. It follows channels-last data, as in Flax."""
+    layout = case.layout if case.w_layout == "contiguous" else case.w_layout
+    return layout == "channels_last"
+
+
 def _axes(case: Case) -> tuple[str, str, str]:
     spatial = "UVTDHW"[-case.rank :]
     data = f"N{spatial}C" if case.layout == "channels_last" else f"NC{spatial}"
-    return data, f"OI{spatial}", data
+    return data, f"{spatial}IO" if _hwio(case) else f"OI{spatial}", data
+
+
+def _weight(case: Case, w: Any) -> Any:
+    return w.transpose(kernel_first(len(case.w))) if _hwio(case) else w
 
 
 def _enter(case: Case, x: Any) -> Any:

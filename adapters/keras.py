@@ -1,4 +1,4 @@
-"""Keras's layers, channels last, on whichever of its backends is in use."""
+"""Keras's layers, on whichever of its backends is in use."""
 
 # ruff: noqa: E402
 import sys
@@ -13,10 +13,9 @@ import keras
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
+from opconform.adapters._keras_prelu import KerasPrelu, call_with_weights
 from opconform.adapters._padding import NUMPY_MODES
 from opconform.case import Case
-
-keras.config.set_image_data_format("channels_last")  # The default, whatever keras.json says.
 
 BACKEND = keras.backend.backend()
 HOSTS = {"tensorflow": "TensorFlow", "torch": "Torch", "jax": "Jax"}
@@ -24,7 +23,7 @@ HAS_OUTPUT_PADDING = "output_padding" in signature(keras.layers.Conv2DTranspose.
 #: The modes of `keras.ops.pad` on each backend. The others have NumPy's.
 PAD_MODES = {
     "tensorflow": {"reflect": "reflect"},
-    "torch": {"reflect": "reflect", "circular": "circular"},
+    "torch": {"reflect": "reflect", "replicate": "replicate", "circular": "circular"},
 }.get(BACKEND, NUMPY_MODES)
 
 # Tensors, devices and gradients are the backend's own. They are borrowed from its adapter, not
@@ -36,19 +35,19 @@ Host: Any = (
 )
 
 
-class Keras(Adapter):
+class Keras(KerasPrelu):
     ranks = (1, 2, 3)
     strided = False
     preload = ("tensorflow", *Host.preload)  # Keras looks for it on every backend.
     devices, device_name, device_of = Host.devices, Host.device_name, Host.device_of
     tensor, array, dtype = Host.tensor, Host.array, Host.dtype
-    prepare, differentiate = Host.prepare, Host.differentiate
+    prepare, differentiate, algorithm = Host.prepare, Host.differentiate, Host.algorithm
 
     def _placed(self, case: Case, operator: Function) -> Function:
         """On torch, Keras would move every tensor to the best device that it can find."""
 
         def placed(*tensors: Any) -> Any:
-            with keras.device(self.device):
+            with keras.device("gpu" if self.device == "rocm" else self.device):
                 return operator(*tensors)
 
         return placed
@@ -65,10 +64,8 @@ class Keras(Adapter):
         return {"backend": BACKEND, BACKEND: host.version()} | dict(host.settings())
 
     def unsupported(self, case: Case) -> str | None:
-        if case.windowed and max(case.stride) > 1 and max(case.dilation) > 1:
-            return "Keras's layers take a stride or a dilation, not both"
         if case.transposed and case.groups != 1:
-            return "Keras has no grouped transposed convolution"
+            return "Keras's transposed layers have no groups argument"
         if case.transposed and _output_padding(case) and not HAS_OUTPUT_PADDING:
             return "this release's layers have no output_padding"
         if case.pad_mode not in ("zeros", *PAD_MODES):
@@ -78,23 +75,15 @@ class Keras(Adapter):
     def composed(self, case: Case) -> bool:
         return case.windowed and not _padding(case)
 
-    def prelu(self, case: Case, x: Any, w: Any) -> Any:
-        """The layer has a slope for each element of a batch item, unless axes share them."""
-        shared = range(1 if case.w == (1,) else 2, len(case.x))
-        layer = keras.layers.PReLU(shared_axes=list(shared), dtype=case.dtype)
-        if case.w_type == "tensor":
-            lone = len(case.x) < 2 and case.w == (1,)
-            w = keras.ops.reshape(w, () if lone else (*case.w, *(1,) * case.rank))
-        return self._call(layer, case.x, x, w)
-
     def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
-        x = keras.ops.transpose(x, channels_last(len(case.x)))
+        x = _enter(case, x)
         w = keras.ops.transpose(w, kernel_first(len(case.w)))
         if case.pad_mode != "zeros":
-            x = keras.ops.pad(x, ((0, 0), *case.padding, (0, 0)), PAD_MODES[case.pad_mode])
+            first, last = ((0, 0), (0, 0), *case.padding), ((0, 0), *case.padding, (0, 0))
+            x = keras.ops.pad(x, first if _channels_first(case) else last, PAD_MODES[case.pad_mode])
         elif not _padding(case):
             pad = getattr(keras.layers, f"ZeroPadding{case.rank}D")
-            x = pad(_margins(case), dtype=case.dtype)(x)
+            x = pad(_margins(case), data_format=_data_format(case), dtype=case.dtype)(x)
         if _depthwise(case):
             multiplier = case.out_channels // case.groups
             w = keras.ops.reshape(w, (*case.kernel, case.groups, multiplier))
@@ -105,25 +94,41 @@ class Keras(Adapter):
             layer = getattr(keras.layers, f"Conv{case.rank}D")(
                 filters=case.out_channels, groups=case.groups, **_arguments(case)
             )
-        y = self._call(layer, x.shape, x, w, bias)
-        return keras.ops.transpose(y, channels_first(len(case.x)))
+        layer.build(tuple(x.shape))
+        return _leave(case, call_with_weights(layer, x, w, bias))
 
     def conv_transpose(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
-        x = keras.ops.transpose(x, channels_last(len(case.x)))
+        x = _enter(case, x)
         w = keras.ops.transpose(w, kernel_first(len(case.w)))
         layer = getattr(keras.layers, f"Conv{case.rank}DTranspose")(
             filters=case.out_channels, **_arguments(case), **_output_padding(case)
         )
-        y = self._call(layer, x.shape, x, w, bias)
+        layer.build(tuple(x.shape))
+        y = call_with_weights(layer, x, w, bias)
         if not _padding(case):
-            y = getattr(keras.layers, f"Cropping{case.rank}D")(_margins(case), dtype=case.dtype)(y)
-        return keras.ops.transpose(y, channels_first(len(case.x)))
+            crop = getattr(keras.layers, f"Cropping{case.rank}D")
+            data_format = {} if case.rank == 1 else {"data_format": _data_format(case)}
+            y = crop(_margins(case), dtype=case.dtype, **data_format)(y)
+        return _leave(case, y)
 
-    def _call(self, layer: Any, shape: Any, x: Any, *weights: Any) -> Any:
-        """Runs the layer with these tensors for its variables, so that gradients reach them."""
-        layer.build(tuple(shape))
-        with keras.StatelessScope(zip(layer.weights, weights, strict=False)):
-            return layer(x)
+
+def _channels_first(case: Case) -> bool:
+    """Keras has no strided tensors, so those layouts stand for its other data format."""
+    if case.transposed and case.rank == 1 and not _padding(case):
+        return False  # Cropping1D takes channels last only.
+    return case.layout in ("sliced", "broadcast")
+
+
+def _data_format(case: Case) -> str:
+    return "channels_first" if _channels_first(case) else "channels_last"
+
+
+def _enter(case: Case, x: Any) -> Any:
+    return x if _channels_first(case) else keras.ops.transpose(x, channels_last(len(case.x)))
+
+
+def _leave(case: Case, y: Any) -> Any:
+    return y if _channels_first(case) else keras.ops.transpose(y, channels_first(len(case.x)))
 
 
 def _padding(case: Case) -> str | None:
@@ -159,6 +164,7 @@ def _arguments(case: Case) -> dict[str, Any]:
         "kernel_size": case.kernel,
         "strides": case.stride,
         "padding": _padding(case) or "valid",
+        "data_format": _data_format(case),
         "dilation_rate": case.dilation,
         "use_bias": case.bias is not None,
         "dtype": case.dtype,

@@ -13,25 +13,40 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from opconform.adapter import Adapter, Function
+from opconform.adapter import Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
+from opconform.adapters._cudnn import cudnn_algorithm
+from opconform.adapters._environment import variables
+from opconform.adapters._keras_prelu import KerasPrelu
+from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import bad_output_pad
 from opconform.case import Case
 
-DEVICE_TYPES = {"cpu": "CPU", "cuda": "GPU", "mps": "GPU", "tpu": "TPU", "xpu": "XPU"}
+GPUS = ("cuda", "rocm", "mps")
+DEVICE_TYPES = {"cpu": "CPU", "tpu": "TPU", "xpu": "XPU"} | dict.fromkeys(GPUS, "GPU")
+#: The environment variables that select kernels or their precision.
+VARIABLES = (
+    *("TF_XLA_FLAGS", "XLA_FLAGS", "TF_NUM_INTRAOP_THREADS", "TF_DETERMINISTIC_OPS"),
+    *(
+        "TF_SET_ONEDNN_FPMATH_MODE",
+        "TF_USE_DEEP_CONV2D",
+        "TENSORFLOW_USE_CUSTOM_CONTRACTION_KERNEL",
+    ),
+    *("NVIDIA_TF32_OVERRIDE", "TF_CUDNN_USE_AUTOTUNE", "TF_FP16_CONV_USE_FP32_COMPUTE"),
+)
 
 
-class TensorFlow(Adapter):
+class TensorFlow(KerasPrelu):
     ranks = (1, 2, 3)
     strided = False
 
     @classmethod
     def devices(cls) -> list[str]:
+        """Every card is a GPU to TensorFlow. A build for no maker has it from Apple's plugin."""
         present = {device.device_type for device in tf.config.list_physical_devices()}
-        other_gpu = "mps" if tf.test.is_built_with_cuda() else "cuda"
-        return [
-            name for name, kind in DEVICE_TYPES.items() if kind in present and name != other_gpu
-        ]
+        builds = {"rocm": tf.test.is_built_with_rocm(), "cuda": tf.test.is_built_with_cuda()}
+        gpu = next((name for name, built in builds.items() if built), "mps")
+        return [name for name in ("cpu", gpu, "tpu", "xpu") if DEVICE_TYPES[name] in present]
 
     def version(self) -> str:
         return str(tf.__version__)
@@ -46,13 +61,16 @@ class TensorFlow(Adapter):
             "tensor_float_32": tf.config.experimental.tensor_float_32_execution_enabled(),
             # Its default depends on the processor, and no public call tells.
             "onednn": import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled(),
+            **onednn_settings(),  # With oneDNN off, its matrix product is still used.
+            **variables(*VARIABLES),
         }
+
+    def algorithm(self, case: Case) -> str | None:
+        return cudnn_algorithm(self.device, case)
 
     def unsupported(self, case: Case) -> str | None:
         if case.groups < 1:
             return "TensorFlow has no groups argument: it infers them from the shapes"
-        if case.transposed and case.groups > 1:
-            return "TensorFlow has no grouped transposed convolution"
         if case.pad_mode not in ("zeros", "reflect"):
             return f"tf.pad has no {case.pad_mode} mode"
         if bad_output_pad(case) and _padding(case) is None:
@@ -79,11 +97,6 @@ class TensorFlow(Adapter):
     def prepare(self, case: Case) -> None:
         if self.device != "cpu":  # An operator with no kernel there must fail, not move to the CPU.
             tf.config.set_soft_device_placement(False)
-        if case.op == "prelu":  # Built beforehand: a compiled function may not create variables.
-            shared = [1] if case.w == (1,) and len(case.x) > 1 else []
-            axes = [*shared, *range(2, len(case.x))]
-            self.layer = keras.layers.PReLU(shared_axes=axes, dtype=case.dtype)
-            self.layer.build(case.x)
 
     def compile(self, case: Case, operator: Function) -> Function:
         def placed(*tensors: Any) -> Any:
@@ -100,14 +113,6 @@ class TensorFlow(Adapter):
             return y, *tape.gradient(y, tensors, dy)
 
         return self.compile(case, step)
-
-    def prelu(self, case: Case, x: Any, w: Any) -> Any:
-        if case.w_type == "tensor":  # Keras has a slope for each element of one batch item.
-            w = tf.reshape(
-                w, (*case.w, *(1,) * case.rank) if len(case.x) > 1 or case.w != (1,) else ()
-            )
-        y, _ = self.layer.stateless_call([w], [], x)
-        return y
 
     def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
         x = tf.transpose(x, channels_last(len(case.x)))
@@ -153,18 +158,21 @@ def _padding(case: Case) -> Any:
         return "SAME"
     if not case.padded:
         return "VALID"
-    # Only the 2-D calls take amounts, and not the dilated depthwise one.
-    explicit = case.rank == 2 and not (_depthwise(case) and max(case.dilation) > 1)
-    if explicit and (case.negative or min(case.after) >= 0):
-        return [[0, 0], *map(list, case.padding), [0, 0]]
+    if case.rank == 2 and (case.negative or min(case.after) >= 0):  # Only 2-D calls take amounts.
+        return [[0, 0], *(list(pair) for pair in case.padding), [0, 0]]
     return None
 
 
 def _depthwise(case: Case) -> bool:
-    """Whether `depthwise_conv2d` takes the case: it needs equal strides, and 1 if dilated."""
+    """Whether the case goes to `depthwise_conv2d`.
+
+    That is meant for equal strides, and for a stride of 1 if dilated. Other cases go to it too,
+    unless they have a `w_layout`: those test `conv2d` with groups, which takes them all.
+    """
     if not (case.op == "conv" and case.rank == 2 and case.depthwise and case.computable):
         return False
-    return case.stride[0] == case.stride[1] and 1 in (case.stride[0], max(case.dilation))
+    meant = case.stride[0] == case.stride[1] and 1 in (case.stride[0], max(case.dilation))
+    return meant or case.w_layout == "contiguous"
 
 
 def _finish(case: Case, y: Any, bias: Any) -> Any:

@@ -1,5 +1,7 @@
 """TensorFlow with each call compiled by XLA."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from opconform.adapter import Function
@@ -9,6 +11,14 @@ from opconform.case import Case
 
 class TensorFlowXla(TensorFlow):
     sample = 4
+
+    def prepare(self, case: Case) -> None:
+        super().prepare(case)
+        if case.op == "prelu":  # A compiled function may not create variables.
+            self.layer = super().prelu_layer(case)
+
+    def prelu_layer(self, case: Case) -> Any:
+        return self.layer
 
     def compile(self, case: Case, operator: Function) -> Function:
         return super().compile(case, tf.function(operator, jit_compile=True, autograph=False))

@@ -1,6 +1,7 @@
 """PyTorch in eager mode."""
 
 import os
+import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,15 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
+from opconform.adapters._cudnn import cudnn_algorithm
+from opconform.adapters._environment import variables
+from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import last_axis_first
 from opconform.case import Case
+
+#: A ROCm build of torch calls AMD's cards "cuda".
+GPU = "rocm" if torch.version.hip else "cuda"
+TORCH_NAMES = {"rocm": "cuda"}
 
 
 class Torch(Adapter):
@@ -19,7 +27,7 @@ class Torch(Adapter):
 
     @classmethod
     def devices(cls) -> list[str]:
-        accelerators = {"cuda": torch.cuda, "mps": torch.backends.mps, "xpu": torch.xpu}
+        accelerators = {GPU: torch.cuda, "mps": torch.backends.mps, "xpu": torch.xpu}
         return ["cpu", *(name for name, module in accelerators.items() if module.is_available())]
 
     def __init__(self, device: str) -> None:
@@ -31,22 +39,40 @@ class Torch(Adapter):
         return str(torch.__version__)
 
     def device_name(self) -> str:
-        named = self.device in ("cuda", "xpu")
-        return str(getattr(torch, self.device).get_device_name()) if named else ""
+        kind = TORCH_NAMES.get(self.device, self.device)
+        return str(getattr(torch, kind).get_device_name()) if kind in ("cuda", "xpu") else ""
 
     def settings(self) -> dict[str, Any]:
         settings = {
             "threads": torch.get_num_threads(),
             "cpu_capability": torch.backends.cpu.get_cpu_capability(),
-            "mkldnn": torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled,
+            "mkldnn": _has_onednn(),
             "float32_matmul_precision": torch.get_float32_matmul_precision(),
         }
-        if settings["mkldnn"]:  # It depends on the processor, and no public call tells.
+        if settings["mkldnn"]:  # These depend on the processor, and no public call tells.
             settings["mkldnn_bfloat16"] = torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        if self.device == "cuda":
+            settings["mkldnn_float16"] = torch.ops.mkldnn._is_mkldnn_fp16_supported()
+            settings |= onednn_settings()
+        if self.device in ("cuda", "rocm"):
             cudnn = torch.backends.cudnn
-            settings |= {"cudnn": cudnn.version(), "cudnn.allow_tf32": cudnn.allow_tf32}
-        return settings
+            settings["cudnn"] = cudnn.enabled and cudnn.version()
+            for name in ("allow_tf32", "benchmark", "deterministic"):
+                settings[f"cudnn.{name}"] = getattr(cudnn, name)
+        return settings | variables("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "NVIDIA_TF32_OVERRIDE")
+
+    def algorithm(self, case: Case) -> str | None:
+        """On the CPU, this follows the choice of kernel in ATen's Convolution.cpp."""
+        if self.device != "cpu":
+            return cudnn_algorithm(self.device, case)
+        undilated = case.op == "conv" and case.rank < 3 and set(case.dilation) == {1}
+        if not undilated or case.dtype != "float32":
+            return None
+        if case.kernel == (3, 3) and case.depthwise and platform.machine() in ("arm64", "aarch64"):
+            return "winograd"
+        # NNPACK gets the large batches that oneDNN would otherwise take.
+        if case.batch >= 16 and not _has_onednn() and torch.backends.nnpack.is_available():
+            return "winograd" if case.kernel == (3, 3) else "fft"
+        return None
 
     def unsupported(self, case: Case) -> str | None:
         if self.device == "mps" and "float64" in case.dtypes:
@@ -58,7 +84,8 @@ class Torch(Adapter):
         return not (case.explicit.symmetric or (case.op == "conv" and _named(case)))
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
-        return torch.from_numpy(array).to(self.device, getattr(torch, dtype))
+        device = TORCH_NAMES.get(self.device, self.device)
+        return torch.from_numpy(array).to(device, getattr(torch, dtype))
 
     def view(self, storage: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
         return storage.as_strided(shape, strides, offset)
@@ -69,7 +96,7 @@ class Torch(Adapter):
         return array
 
     def device_of(self, tensor: Any) -> str:
-        return str(tensor.device.type)
+        return GPU if tensor.is_cuda else str(tensor.device.type)
 
     def differentiate(self, case: Case, operator: Function) -> Function:
         forward = self.compile(case, operator)
@@ -123,6 +150,15 @@ class Torch(Adapter):
         return F.pad(y, rest) if any(rest) else y
 
 
+def _has_onednn() -> bool:
+    return bool(torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
+
+
 def _named(case: Case) -> bool:
-    """Whether torch takes the padding by its name."""
-    return case.pad == "valid" or (case.pad == "same" and set(case.stride) == {1})
+    """Whether the padding is given by its name.
+
+    torch's documentation rules out `same` with a stride, so its users pad first. Cases with a
+    broadcast weight ask for it all the same, to see that it is refused.
+    """
+    by_name = set(case.stride) == {1} or case.w_layout == "broadcast"
+    return case.pad == "valid" or (case.pad == "same" and by_name)

@@ -1,0 +1,12 @@
+"""Where cuDNN, which the frameworks call on NVIDIA cards, may leave the direct sum."""
+
+from opconform.case import Case
+
+
+def cudnn_algorithm(device: str, case: Case) -> str | None:
+    """Its Winograd and FFT kernels need a stride and a dilation of 1. It chooses by itself."""
+    if device != "cuda" or not case.windowed or case.taps == 1:
+        return None
+    if max((*case.stride, *case.dilation), default=1) > 1:
+        return None
+    return "winograd" if case.kernel == (3, 3) else "fft"
