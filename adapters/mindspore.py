@@ -13,6 +13,9 @@ from mindspore import nn, ops
 from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
+from opconform.adapters._cudnn import cudnn_algorithm
+from opconform.adapters._environment import variables
+from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import last_axis_first
 from opconform.case import Case
 
@@ -36,20 +39,25 @@ class MindSpore(Adapter):
         return "" if self.device == "cpu" else str(ms.hal.get_device_name(0, TARGETS[self.device]))
 
     def settings(self) -> dict[str, Any]:
-        return {"mode": "PyNative"}
+        settings = {"mode": "PyNative"}
+        if self.device == "cuda":
+            settings["conv_allow_tf32"] = ms.get_context("conv_allow_tf32")
+            return settings | variables("NVIDIA_TF32_OVERRIDE")
+        return settings | (onednn_settings() if self.device == "cpu" else {})
 
     def unsupported(self, case: Case) -> str | None:
         dtypes = ["float16", "float32", *["bfloat16"] * (self.device == "ascend")]
         if case.windowed and case.dtype not in dtypes:
             return f"MindSpore has no {case.dtype} convolution on this device"
-        if case.pad_mode == "reflect" and case.rank == 3:
-            return "ops.pad reflects at most 2 axes"
         if case.pad_mode == "circular" and self.device == "ascend":
             return "ops.pad has no circular mode on Ascend"
         return None
 
     def composed(self, case: Case) -> bool:
         return case.pad_mode != "zeros" or _lifted(case)
+
+    def algorithm(self, case: Case) -> str | None:
+        return cudnn_algorithm(self.device, case)
 
     def prepare(self, case: Case) -> None:
         ms.set_device(TARGETS[self.device])
@@ -95,8 +103,8 @@ def make_layer(case: Case) -> Any:
     extra = case.explicit.output_pad
     if case.pad_mode != "zeros":
         padding = (0,) * 2 * rank
-    elif case.pad in ("same", "valid") and not any(case.output_pad):
-        pad_mode, padding, extra = case.pad, (0,) * 2 * rank, ()
+    elif case.pad in ("same", "valid") and not _lifted(case):
+        pad_mode, padding, extra = case.pad, (0,) * 2 * rank, case.output_pad
     if _lifted(case):
         kernel, stride, dilation = (1, *kernel), (1, *stride), (1, *dilation)
         padding, extra = (0, 0, *padding), (0, *extra)
@@ -121,6 +129,8 @@ def layer_weight(case: Case, w: Any) -> Any:
 
 def with_steps(case: Case, layer: Any) -> Any:
     """The layer, with the calls around it that the case needs."""
+    if case.pad_mode == "reflect" and case.rank == 3:  # ops.pad reflects at most two axes.
+        return nn.SequentialCell(nn.ReflectionPad3d(last_axis_first(case)), layer)
     if case.pad_mode != "zeros":
         return Padded(layer, last_axis_first(case), case.pad_mode)
     return Lifted(layer) if _lifted(case) else layer

@@ -23,7 +23,7 @@ class MindSporeGraph(MindSpore):
         os.environ.setdefault("MS_OM_PATH", str(cache_folder("mindspore")))
 
     def settings(self) -> dict[str, Any]:
-        return {"mode": "graph"}
+        return super().settings() | {"mode": "graph"}
 
     def prepare(self, case: Case) -> None:
         super().prepare(case)

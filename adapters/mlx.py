@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last
+from opconform.adapters._cudnn import cudnn_algorithm
+from opconform.adapters._environment import variables
 from opconform.adapters._padding import NUMPY_MODES, bad_output_pad, spread_padding
 from opconform.case import Case
 
@@ -36,14 +38,13 @@ class Mlx(Adapter):
 
     def settings(self) -> dict[str, Any]:
         names = ("MLX_DISABLE_COMPILE", "MLX_ENABLE_TF32")
-        return {name: os.environ.get(name, "default") for name in names}
+        settings = {name: os.environ.get(name, "default") for name in names}
+        return settings | variables("NVIDIA_TF32_OVERRIDE")
 
     def unsupported(self, case: Case) -> str | None:
         float64 = self.device == "cpu" and hasattr(mx, "float64")
         if "float64" in case.dtypes and not float64:
             return "MLX has float64 only on the CPU, and not in early releases"
-        if case.rank == 3 and case.groups > 1:
-            return "MLX has no grouped 3-D convolution"
         if case.pad_mode != "zeros" and not _offers(mx.pad, NUMPY_MODES[case.pad_mode]):
             return f"mx.pad has no {case.pad_mode} mode"
         if bad_output_pad(case) and _general(case):
@@ -54,6 +55,15 @@ class Mlx(Adapter):
 
     def composed(self, case: Case) -> bool:
         return case.bias is not None or case.pad_mode != "zeros"
+
+    def algorithm(self, case: Case) -> str | None:
+        """On Metal, dense 3x3 layers whose channels are multiples of 32 may take Winograd's."""
+        if self.device != "mps":
+            return cudnn_algorithm(self.device, case)
+        if not case.windowed or case.kernel != (3, 3) or case.groups != 1:
+            return None
+        aligned = case.in_channels % 32 == case.out_channels % 32 == 0
+        return "winograd" if aligned and case.stride == case.dilation == (1, 1) else None
 
     def prepare(self, case: Case) -> None:
         """MLX has no fall-back: an operator runs on the default device, or raises."""
@@ -134,8 +144,8 @@ class Mlx(Adapter):
 
 
 def _general(case: Case) -> bool:
-    """Whether a transposed case is beyond `conv_transpose2d` and its kin, as documented."""
-    if not case.symmetric or (case.groups > 1 and case.rank > 1):
+    """Whether a transposed case needs an argument that `conv_transpose2d` and its kin lack."""
+    if not case.symmetric:
         return True
     return any(case.output_pad) and not _offers(mx.conv_transpose1d, "output_padding")
 

@@ -1,5 +1,6 @@
 """ONNX Runtime: each call is a small model, with its weights as constants."""
 
+import ctypes
 import os
 from typing import Any
 
@@ -8,9 +9,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime as ort
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from opconform.adapter import Adapter
+from opconform.adapters._cudnn import cudnn_algorithm
+from opconform.adapters._environment import variables
+from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._onnx import onnx_nodes, slope_shape
 from opconform.case import Case
 
@@ -18,7 +22,8 @@ ort.disable_telemetry_events()
 
 #: The first with circular padding. Every release since 1.15 loads it.
 OPSET = 19
-IR_VERSION = 9
+#: The first with bfloat16 convolution. Only bfloat16 cases use it.
+BFLOAT16_OPSET = 22
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
     "cuda": "CUDAExecutionProvider",
@@ -33,11 +38,11 @@ PROVIDERS = {
     "xnnpack": "XnnpackExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
 }
+CUDA_OPTIONS = ("use_tf32", "cudnn_conv_algo_search", "prefer_nhwc")
+VARIABLES = ("MLAS_NCHWC_FILTERSET_BALANCE", "MLAS_NCHWC_FSS_TARGET", "NVIDIA_TF32_OVERRIDE")
 
 
 class OnnxRuntime(Adapter):
-    dtypes = ("float32", "float16", "float64", "int32")
-
     @classmethod
     def devices(cls) -> list[str]:
         built_in = ort.get_available_providers()
@@ -47,22 +52,30 @@ class OnnxRuntime(Adapter):
         return str(ort.__version__)
 
     def settings(self) -> dict[str, Any]:
-        options = ort.SessionOptions()
-        return {
+        settings = {
             "provider": PROVIDERS[self.device],
             "opset": OPSET,
-            "graph_optimization_level": options.graph_optimization_level.name,
+            "graph_optimization_level": ort.SessionOptions().graph_optimization_level.name,
         }
+        if self.device == "cuda":
+            options = self._trial_session().get_provider_options()[PROVIDERS["cuda"]]
+            settings |= {name: options[name] for name in CUDA_OPTIONS if name in options}
+        if self.device in ("dnnl", "openvino"):
+            settings |= onednn_settings()
+        return settings | variables(*VARIABLES)
 
     def unsupported(self, case: Case) -> str | None:
         if case.w_type != "tensor":
             return "a model's weight is always a tensor"
-        if self.device == "cpu" and case.windowed and case.dtype == "float64":
-            return "the CPU provider lists no float64 convolution among its kernels"
+        if self.device == "cpu" and case.windowed and case.dtype in ("float64", "bfloat16"):
+            return f"the CPU provider lists no {case.dtype} convolution among its kernels"
         return None
 
     def composed(self, case: Case) -> bool:
         return case.pad_mode != "zeros"
+
+    def algorithm(self, case: Case) -> str | None:
+        return cudnn_algorithm(self.device, case)
 
     def prelu(self, case: Case, x: Any, w: Any) -> Any:
         return self._infer(case, x, w=w.reshape(slope_shape(case)) if len(case.w) == 1 else w)
@@ -74,6 +87,8 @@ class OnnxRuntime(Adapter):
 
     def _infer(self, case: Case, x: Any, **constants: Any) -> Any:
         session = self._session(onnx_nodes(case), case.x, case.dtype, constants)
+        if case.dtype == "bfloat16" and case.x_type == "tensor":
+            return _run_bfloat16(session, x)
         return session.run(None, {"x": x})[0]
 
     def _session(self, nodes: list[Any], shape: Any, dtype: str, constants: dict[str, Any]) -> Any:
@@ -81,10 +96,11 @@ class OnnxRuntime(Adapter):
         x = helper.make_tensor_value_info("x", element, shape)
         y = helper.make_empty_tensor_value_info("y")
         weights = [numpy_helper.from_array(v, k) for k, v in constants.items() if v is not None]
-        model = helper.make_model(
+        model = helper.make_model_gen_version(
             helper.make_graph(nodes, "case", [x], [y], weights),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
+            opset_imports=[
+                helper.make_opsetid("", BFLOAT16_OPSET if dtype == "bfloat16" else OPSET)
+            ],
         )
         options = ort.SessionOptions()
         if self.device != "cpu":  # A node that the provider cannot run must fail, not move.
@@ -93,11 +109,24 @@ class OnnxRuntime(Adapter):
             model.SerializeToString(), options, [PROVIDERS[self.device]], enable_fallback=False
         )
 
+    def _trial_session(self) -> Any:
+        conv = helper.make_node("Conv", ["x", "w"], ["y"])
+        weights = {"w": np.ones((1, 1, 3, 3), "float32")}
+        return self._session([conv], (1, 1, 4, 4), "float32", weights)
+
     def _starts(self) -> bool:
         """A provider is listed if it was compiled in, even with no hardware or driver for it."""
-        conv = helper.make_node("Conv", ["x", "w"], ["y"])
         try:
-            self._session([conv], (1, 1, 4, 4), "float32", {"w": np.ones((1, 1, 3, 3), "float32")})
+            self._trial_session()
         except Exception:
             return self.device == "cpu"
         return True
+
+
+def _run_bfloat16(session: Any, x: Any) -> Any:
+    """A session neither takes nor returns NumPy arrays of bfloat16, so these travel as bytes."""
+    bits = np.array(x, order="C").view("uint16")
+    value = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, TensorProto.BFLOAT16)
+    (y,) = session.run_with_ort_values(None, {"x": value})
+    data = ctypes.string_at(y.data_ptr(), y.tensor_size_in_bytes())
+    return np.frombuffer(data, helper.tensor_dtype_to_np_dtype(y.element_type())).reshape(y.shape())

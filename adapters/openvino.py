@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from openvino import opset13 as ops
 
 from opconform.adapter import Adapter, Function
+from opconform.adapters._onednn import onednn_settings
 from opconform.case import Case
 
 TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64", "int32": "i32"}
@@ -45,16 +46,14 @@ class OpenVino(Adapter):
     def settings(self) -> dict[str, Any]:
         x = ops.parameter([1, 4], ov.Type.f32)
         compiled = self._compiled(x, ops.relu(x))
-        return {
-            "inference_precision": compiled.get_property(
-                "INFERENCE_PRECISION_HINT"
-            ).get_type_name(),
+        precision = compiled.get_property("INFERENCE_PRECISION_HINT")
+        settings = {
+            "inference_precision": precision.get_type_name(),
             "execution_mode": compiled.get_property("EXECUTION_MODE_HINT").name,
         }
+        return settings | (onednn_settings() if self.device == "cpu" else {})
 
     def unsupported(self, case: Case) -> str | None:
-        if case.w_type != "tensor":
-            return "a model's weight is always a tensor"
         if case.groups < 1 or (case.groups > 1 and (not case.w or case.w[0] % case.groups)):
             return "OpenVINO has no groups argument: they are an axis of the weight"
         if case.bias not in (None, (case.out_channels,)):
@@ -65,6 +64,12 @@ class OpenVino(Adapter):
 
     def composed(self, case: Case) -> bool:
         return case.bias is not None or case.pad_mode != "zeros"
+
+    def algorithm(self, case: Case) -> str | None:
+        """The GPU plug-in has Winograd kernels, which GPU_DISABLE_WINOGRAD_CONVOLUTION bars."""
+        if self.device != "gpu" or case.op != "conv" or case.kernel != (3, 3):
+            return None
+        return "winograd" if case.stride == case.dilation == (1, 1) else None
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
         """OpenVINO takes NumPy arrays. For bfloat16 they hold the upper half of each float32."""
@@ -85,7 +90,7 @@ class OpenVino(Adapter):
 
         def infer(x: Any, *weights: Any) -> Any:
             parameter = ops.parameter(list(case.x), getattr(ov.Type, TYPES[case.dtype]))
-            y = operator(parameter, *(ops.constant(_typed(weight)) for weight in weights))
+            y = operator(parameter, *map(_constant, weights))
             result = self._compiled(parameter, y)({0: _typed(x)})[0]
             return result.view("uint16") if y.get_element_type() == ov.Type.bf16 else result
 
@@ -132,6 +137,11 @@ def _typed(array: Any) -> Any:
     tensor = ov.Tensor(ov.Type.bf16, array.shape)
     tensor.data.view("uint16")[...] = array
     return tensor
+
+
+def _constant(weight: Any) -> Any:
+    """A list or a number goes to the operator as it is."""
+    return ops.constant(_typed(weight)) if hasattr(weight, "dtype") else weight
 
 
 def _padding(case: Case) -> dict[str, Any]:

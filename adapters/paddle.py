@@ -13,12 +13,18 @@ from numpy.typing import NDArray
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last
+from opconform.adapters._cudnn import cudnn_algorithm
+from opconform.adapters._environment import variables
+from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import last_axis_first
 from opconform.case import Case
 
 #: Our names for devices, where they are not Paddle's. Ascend needs Paddle's plug-in for it.
 PLACES = {"cuda": "gpu", "rocm": "gpu", "ascend": "npu"}
-FLAGS = ("use_mkldnn", "use_onednn", "cudnn_deterministic", "cudnn_exhaustive_search")
+FLAGS = (
+    *("use_mkldnn", "use_onednn", "cudnn_deterministic", "cudnn_exhaustive_search"),
+    *("use_accuracy_compatible_kernel", "use_stride_kernel", "use_stride_compute_kernel"),
+)
 
 
 class Paddle(Adapter):
@@ -36,8 +42,14 @@ class Paddle(Adapter):
         return str(paddle.device.cuda.get_device_name(0)) if self.device in ("cuda", "rocm") else ""
 
     def settings(self) -> dict[str, Any]:
-        flags = paddle.base.core.globals()  # Which of them exist depends on the build.
-        return {name: flags[f"FLAGS_{name}"] for name in FLAGS if f"FLAGS_{name}" in flags.keys()}  # noqa: SIM118
+        flags = paddle.base.core.globals()
+        present = flags.keys()  # Which of them exist depends on the build.
+        settings = {name: flags[f"FLAGS_{name}"] for name in FLAGS if f"FLAGS_{name}" in present}
+        if self.device == "cuda":
+            settings["cudnn_allow_tf32"] = paddle.base.core.get_cudnn_switch()
+        if settings.get("use_mkldnn") or settings.get("use_onednn"):
+            settings |= onednn_settings()
+        return settings | variables("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "NVIDIA_TF32_OVERRIDE")
 
     def unsupported(self, case: Case) -> str | None:
         half = case.dtype == "float16" or (case.dtype == "bfloat16" and case.windowed)
@@ -47,6 +59,9 @@ class Paddle(Adapter):
 
     def composed(self, case: Case) -> bool:
         return case.pad_mode != "zeros"
+
+    def algorithm(self, case: Case) -> str | None:
+        return cudnn_algorithm(self.device, case)
 
     def prepare(self, case: Case) -> None:
         paddle.set_device(PLACES.get(self.device, self.device))
@@ -116,8 +131,8 @@ class Paddle(Adapter):
 
 def _padding(case: Case) -> tuple[Any, Any]:
     """The `padding` and `output_padding` arguments."""
-    if not any(case.output_pad) and case.pad in ("same", "valid"):
-        return str(case.pad).upper(), 0
+    if case.pad in ("same", "valid"):
+        return str(case.pad).upper(), case.output_pad if any(case.output_pad) else 0
     padding = [n for pair in case.explicit.padding for n in pair]
     extra = case.explicit.output_pad
     return case.before if case.symmetric else padding, extra if any(extra) else 0
