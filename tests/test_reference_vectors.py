@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from opconform import reference
+from opconform.reference.operators import CLAUSES
 
 WPT = Path(__file__).parents[2] / "shared" / "vectors" / "wpt"
 
@@ -52,6 +53,27 @@ def test_onnx_node_cases():
         assert_allclose(y, expected, rtol=1e-6, err_msg=test.name)
         checked.add(test.name)
     assert len(checked) >= 17
+
+
+@pytest.mark.parametrize(
+    ("pad", "auto_pad"), [("same", "SAME_UPPER"), ("same_lower", "SAME_LOWER")]
+)
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 1), (3, 2), (2, 2), (6, 3)])
+def test_transposed_same_is_onnxs_where_the_windows_fill_the_output(pad, auto_pad, kernel, stride):
+    helper = pytest.importorskip("onnx").helper
+    node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[stride], auto_pad=auto_pad)
+    x, w = np.array([[[1.0, 2, 3]]]), 10.0 ** np.arange(kernel).reshape(1, 1, -1)
+    (y,) = import_module("onnx.reference").ReferenceEvaluator(node).run(None, {"x": x, "w": w})
+    assert y.shape == (1, 1, 3 * stride)
+    assert_allclose(reference.conv_transpose(x, w, stride=stride, pad=pad), y)
+
+
+def test_transposed_same_extends_as_tensorflow_does_and_says_so():
+    tf = pytest.importorskip("tensorflow")
+    x, w = np.array([[[1, 2]]], "float32"), np.array([[[1, 10]]], "float32")
+    y = tf.nn.conv1d_transpose(x.transpose(0, 2, 1), w.T, (1, 10, 1), 5, "SAME").numpy()
+    assert_allclose(reference.conv_transpose(x, w, stride=5, pad="same"), y.transpose(0, 2, 1))
+    assert "TensorFlow" in CLAUSES["T3"].source
 
 
 @pytest.mark.skipif(not WPT.is_dir(), reason="the web-platform-tests vectors are not at ../shared")
