@@ -25,8 +25,8 @@ conv x=256x512x3x3 w=512x512x2x2 pad=valid layout=broadcast grad=yes dy_layout=s
 conv x=1x1x20x600 w=1x1x11x11 stride=8 pad=9 dilation=3 grad=yes dy_layout=channels_last
 conv_transpose x=2x4x5 w=4x3x3 stride=3 output_pad=2 grad=yes dy_layout=broadcast data=special_dy
 """
-#: These facts are not of one type, so an earlier test of them may be what makes a later one safe.
-_VARIABLE_FACTS = {"bias", "pad", "options"}
+#: These facts are not of one type. Each has the facts whose earlier test may have settled it.
+_GUARDS = {"bias": {"bias", "violation"}, "pad": {"pad"}, "options": {"op"}}
 #: Text, and tuples that are true even when they hold only zeros or ones.
 _NEVER_EMPTY = {
     *("op", "pad", "pad_mode", "data", "x_type", "w_type", *DTYPE_KEYS, *LAYOUT_KEYS),
@@ -41,7 +41,7 @@ def vet(text: str) -> None:
     seen: set[str] = set()
     for part in _parts(tree):
         names = {node.id for node in ast.walk(part) if isinstance(node, ast.Name)}
-        if not names & seen & _VARIABLE_FACTS:
+        if not any(_GUARDS[name] & seen for name in names & _GUARDS.keys()):
             _outcomes(part)  # Whatever stands before it may keep it from being tried.
         seen |= names
     for node in ast.walk(tree):
