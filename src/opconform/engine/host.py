@@ -18,12 +18,12 @@ from opconform.case import call_of
 from opconform.deviations import read_deviations
 from opconform.engine import registry
 from opconform.engine.pool import Policy, Pool
+from opconform.engine.scripting import script_for
 from opconform.engine.serving import Setup
 from opconform.engine.slips import describe_error
-from opconform.engine.worker import HOST_ONLY, Worker
+from opconform.engine.worker import HOST_ONLY, run_errand
 from opconform.errors import BackendError, UsageError
 from opconform.judge.rows import new_row
-from opconform.repro.script import write_script
 from opconform.results import Row
 from opconform.suites.profiles import sources
 from opconform.syntax import parse_case
@@ -54,11 +54,8 @@ class Host:
         gc.freeze()  # Collecting the framework's objects would copy their pages into every worker.
 
     def devices(self) -> Iterator[list[str]]:
-        scout = Worker(self.setup, None)
-        try:
-            yield scout.greeting()
-        finally:
-            scout.stop()
+        # Even asking for devices starts CUDA, which rules out forking.
+        yield run_errand(self.setup, registry.devices_of)
 
     def describe(self, device: str) -> Iterator[Any]:
         pool = self._pool(device)
@@ -84,12 +81,7 @@ class Host:
             raise BackendError(str(error)) from None
 
     def script(self, device: str, line: str) -> Iterator[str]:
-        try:
-            script = write_script(self.adapter, self.setup.name, device, parse_case(line).attempted)
-        except Exception as error:
-            problem = f"cannot make a script from the adapter's source: {describe_error(error)}"
-            raise BackendError(problem) from None
-        yield script
+        yield script_for(self._pool(device), self.adapter, line)
 
     def _pool(self, device: str) -> Pool:
         if device not in self.pools:

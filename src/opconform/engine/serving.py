@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 from opconform import machine
+from opconform.adapter import Adapter
 from opconform.case import call_of
 from opconform.deviations import Deviation
 from opconform.engine import budget, registry
@@ -18,6 +19,9 @@ from opconform.errors import BackendError, UsageError
 from opconform.judge.rows import new_row
 from opconform.syntax import parse_case
 
+#: Something to find out about a backend, in a process that is then thrown away.
+Errand = Callable[[type[Adapter]], object]
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -27,8 +31,8 @@ class Setup:
     forks: bool
 
 
-def serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection) -> None:
-    """Say what is running, and then answer each batch of jobs."""
+def serve(setup: Setup, duty: str | Errand, pipe: Connection, stderr: Connection) -> None:
+    """Run one errand; or say what is running on a device, and then answer each batch of jobs."""
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host's handler is not for its forks.
     machine.die_with_parent()
@@ -43,9 +47,9 @@ def serve(setup: Setup, device: str | None, pipe: Connection, stderr: Connection
 
     try:
         kind = registry.load(setup.spec)
-        if device is None:  # Even asking for devices starts CUDA, which rules out forking.
-            return send(registry.devices_of(kind))
-        adapter = registry.start(kind, device)
+        if callable(duty):
+            return send(duty(kind))
+        adapter = registry.start(kind, duty)
         header = introduce(adapter, setup.name)
     except Exception as error:
         return send(BackendError(f"the adapter {setup.spec} failed: {describe_error(error)}"))

@@ -9,13 +9,15 @@ import struct
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakSet
 
 from opconform import machine
+from opconform.adapter import Adapter
 from opconform.engine.examination import Job, Steps
-from opconform.engine.serving import Setup, serve
+from opconform.engine.serving import Errand, Setup, serve
 from opconform.errors import BackendError
 from opconform.results import Row
 
@@ -27,6 +29,7 @@ MESSAGE_BYTES, MESSAGE_SECONDS = 1 << 24, 10
 
 #: The host's ends of its pipes, which a forked worker must not keep.
 HOST_ONLY: WeakSet[Connection] = WeakSet()
+T = TypeVar("T")
 
 
 def _start(*arguments: Any) -> None:
@@ -42,7 +45,7 @@ class Task(NamedTuple):
 
 
 class Worker:
-    def __init__(self, setup: Setup, device: str | None, single_use: bool = False) -> None:
+    def __init__(self, setup: Setup, duty: str | Errand, single_use: bool = False) -> None:
         context: Any = multiprocessing.get_context(
             "fork" if setup.forks and sys.platform == "linux" else "spawn"
         )
@@ -53,7 +56,7 @@ class Worker:
             end.setsockopt(
                 socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", MESSAGE_SECONDS, 0)
             )
-        self.process = context.Process(target=_start, args=(setup, device, far_end, stderr))
+        self.process = context.Process(target=_start, args=(setup, duty, far_end, stderr))
         self.process.start()
         far_end.close()
         stderr.close()
@@ -137,3 +140,12 @@ class Worker:
             self._last_words = (self._last_words + os.read(self.stderr.fileno(), 1 << 20))[-8000:]
         except BlockingIOError:
             return
+
+
+def run_errand(setup: Setup, errand: Callable[[type[Adapter]], T]) -> T:
+    """Raises BackendError if it raises, or its process dies."""
+    worker = Worker(setup, errand)
+    try:
+        return cast(T, worker.greeting())
+    finally:
+        worker.stop()

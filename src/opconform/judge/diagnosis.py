@@ -115,25 +115,27 @@ class Diagnosis:
         expected, actual = self.expected, self.actual[name]
         value, dtype = expected.values[name], expected.outputs[name][1]
         bits, full = self._bits(name, wrong), FORMATS[dtype].bits
-        slack = max(expected.algorithm_slack(name, algorithm) for algorithm in ALGORITHMS)
-        # Rounding touches most elements a little; a misplaced term touches a few a lot.
-        widespread = (actual != value).mean() >= 1 / 4
-        if widespread and agrees(actual, value, expected.bounds[name] + slack)[wrong].all():
-            text = (
-                f"the sums are rounded more coarsely than direct ones in {dtype}, as they are by "
-                "Winograd and FFT kernels, which must be declared"
-            )
-            return Explanation("precision", _about(name) + text)
-        if bits is None:
-            return None
-        width = np.clip(bits - 3, COARSEST_BITS, full)
-        if not agrees(actual, value, expected.loose_bound(name, 2.0**-width))[wrong].all():
-            return None
-        if bits > full - 2:
+        like_transform = self._like_a_transform(name, wrong)
+        if not like_transform:
+            if bits is None:
+                return None
+            width = np.clip(bits - 3, COARSEST_BITS, full)
+            if not agrees(actual, value, expected.loose_bound(name, 2.0**-width))[wrong].all():
+                return None
+        if bits is None or bits > full - 2:
             text = f"the result is rounded more than once, or not to nearest, in {dtype}"
         else:
             text = f"only about {max(bits, 2):.0f} bits of precision, where {dtype} has {full}"
+        if like_transform and not expected.algorithm:
+            text += " (a Winograd or FFT kernel may do that, if it is declared)"
         return Explanation("precision", _about(name) + text)
+
+    def _like_a_transform(self, name: str, wrong: Mask) -> bool:
+        """Rounding touches most elements a little; a misplaced term touches a few a lot."""
+        expected, actual = self.expected, self.actual[name]
+        slack = max(expected.algorithm_slack(name, algorithm) for algorithm in ALGORITHMS)
+        fits = agrees(actual, expected.values[name], expected.bounds[name] + slack)
+        return bool((actual != expected.values[name]).mean() >= 1 / 4 and fits[wrong].all())
 
     def _bits(self, name: str, wrong: Mask) -> float | None:
         actual, value = self.actual[name], self.expected.values[name]

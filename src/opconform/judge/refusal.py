@@ -1,6 +1,7 @@
 """Whether an exception is a refusal, and whether a refusal shows anything."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from opconform.case import Case
@@ -36,6 +37,14 @@ def is_device_fault(raised: Raised) -> bool:
     return bool(_DEVICE_FAULT.search(raised.message))
 
 
+def broke_down(types: Sequence[str], message: str) -> bool:
+    """Whether an exception shows a fault of the device or of the code, and so is no refusal."""
+    text = " ".join([*types, message])
+    return bool(
+        _BROKEN_CODE & {*types} or _OUT_OF_MEMORY.search(text) or _DEVICE_FAULT.search(text)
+    )
+
+
 def refusal_fault(case: Case, broken: Clause | None, raised: Raised, output: str) -> Fault | None:
     """What is wrong with raising this in place of these outputs. None if the spec allows it."""
     message = f"{raised.types[0]}: {raised.message}"
@@ -43,16 +52,13 @@ def refusal_fault(case: Case, broken: Clause | None, raised: Raised, output: str
     clause = broken or (
         operator.refusal_clause(case) if output == "y" else operator.gradient_clause
     )
-    accident = _BROKEN_CODE.intersection(raised.types) or _OUT_OF_MEMORY.search(
-        " ".join([*raised.types, raised.message])
-    )
     if is_device_fault(raised):
         status = "crash"
     elif not (broken or operator.optional(case)):
         status = "refused_valid"
     elif broken and broken.raises and broken.raises not in raised.types:
         status, message = "wrong_error", f"expected {broken.raises}, raised {message}"
-    elif accident:
+    elif broke_down(*raised):
         status, message = "wrong_error", f"it broke down rather than refused: {message}"
     else:
         return None

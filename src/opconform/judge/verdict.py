@@ -14,6 +14,9 @@ from opconform.reference.call import Arrays
 from opconform.reference.clauses import Clause
 from opconform.results import Fault, Row, failed, faults
 
+#: Stands in a row for an exception's name, where another device computed the result.
+FELL_BACK = "FellBack"
+
 
 def judge(
     case: Case,
@@ -80,9 +83,9 @@ def _misplaced(case: Case, returned: Returned) -> Iterator[Fault]:
     """Falling back to another device is never a refusal that the spec allows."""
     for name, place in returned.misplaced.items():
         clause = case.clauses[0] if name == "y" else case.operator.gradient_clause
-        message = f"FellBack: {place}"
+        message = f"{FELL_BACK}: {place}"
         yield Fault(
-            status="refused_valid", output=name, clause=clause.id, message=message, error="FellBack"
+            status="refused_valid", output=name, clause=clause.id, message=message, error=FELL_BACK
         )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from opconform.adapter import Adapter
 from opconform.case import Case
 from opconform.conditions import FACTS
-from opconform.repro.folding import fold, literal, loaded, stored
+from opconform.repro.folding import changed_attributes, fold, literal, loaded, stored
 
 _RENAMED = {"tensor": "to_tensor", "array": "to_array", "dtype": "dtype_of", "view": "strided_view"}
 
@@ -23,6 +23,10 @@ class Extraction:
         self.adapter, self.case = adapter, case
         data = {k: v for k, v in inspect.getmembers(adapter) if k[:2] != "__" and not callable(v)}
         self.state = {k: v for k, v in data.items() if literal(v)} | {"device": device}
+        modules = {sys.modules[cls.__module__] for cls in adapter.__mro__[:-1]}
+        changed = set[str]().union(*map(_changed, modules))
+        #: The part of the state that no code changes, which can be filled in as literals.
+        self.constants = {k: v for k, v in self.state.items() if k == "device" or k not in changed}
         self.functions: dict[Any, ast.FunctionDef] = {}
         self.wanted: dict[ModuleType, set[str]] = {}
 
@@ -50,7 +54,8 @@ class Extraction:
     def _stand_ins(self) -> list[str]:
         """Objects for the uses of `self` and `case` that could not be folded away."""
         lines = []
-        if self._mentions("self"):
+        # Whatever a user's own __init__ does may matter, even if it sets no attribute.
+        if self._mentions("self") or not self.adapter.__init__.__module__.startswith("opconform."):
             lines.append(f"self = SimpleNamespace(**{self.state!r})")
             takes_device = bool(inspect.signature(self.adapter).parameters)
             device = repr(self.state["device"]) * takes_device
@@ -77,7 +82,8 @@ class Extraction:
                 module, _RENAMED.get(node.name, f"run_{node.name.strip('_')}")
             )
         constants = {k: v for k, v in vars(module).items() if k.isupper() and literal(v)}
-        known = {"case": self.case, "self": SimpleNamespace(**self.state)}
+        constants = {k: v for k, v in constants.items() if k not in _changed(module)}
+        known = {"case": self.case, "self": SimpleNamespace(**self.constants)}
         if node.name.startswith("run_init"):
             del known["self"]
         # A helper may turn out to be a constant, which then decides a branch of its caller.
@@ -162,6 +168,11 @@ class _Linker(ast.NodeTransformer):
 def _tree(module: ModuleType) -> ast.Module:
     """The module's source, less its docstrings and annotations, and with absolute imports."""
     return _Bare(module.__package__).visit(ast.parse(inspect.getsource(module)))  # type: ignore[no-any-return]
+
+
+@cache
+def _changed(module: ModuleType) -> set[str]:
+    return changed_attributes(_tree(module))
 
 
 class _Bare(ast.NodeTransformer):

@@ -43,6 +43,22 @@ def loaded(node: ast.AST) -> set[str]:
     return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
 
 
+def changed_attributes(module: ast.Module) -> set[str]:
+    """The attributes and globals that any of the module's code assigns to or changes in place."""
+    names: set[str] = set()
+    for node in ast.walk(module):
+        match node:
+            case ast.Attribute(attr=name, ctx=ast.Store() | ast.Del()):
+                names.add(name)
+            case ast.Global(declared):
+                names.update(declared)
+            case ast.Call(ast.Name("setattr"), [_, ast.Constant(str(name)), _]):
+                names.add(name)
+    for owner in _mutated_objects(module):
+        names.add(getattr(owner, "attr", getattr(owner, "id", "")))
+    return names
+
+
 def literal(value: Any) -> ast.expr | None:
     """Source that evaluates to the value, if it is plain data."""
     try:
@@ -147,14 +163,18 @@ def _unstarred(node: ast.expr) -> list[ast.expr]:
 
 def _mutated(function: ast.FunctionDef) -> set[str]:
     """Names whose objects may be changed in place."""
+    return {name for owner in _mutated_objects(function) for name in loaded(owner)}
+
+
+def _mutated_objects(code: ast.AST) -> list[ast.expr]:
     owners = []
-    for node in ast.walk(function):
+    for node in ast.walk(code):
         match node:
             case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
                 owners.append(node.value)
             case ast.Call(func=ast.Attribute(value=owner, attr=method)):
                 owners += [] if method in _READ_ONLY_METHODS else [owner]
-    return {name for owner in owners for name in loaded(owner)}
+    return owners
 
 
 def _drop_unread_constants(function: ast.FunctionDef) -> None:

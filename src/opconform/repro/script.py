@@ -4,6 +4,7 @@ import base64
 import textwrap
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from opconform import machine
 from opconform.adapter import Adapter
 from opconform.case import Case
 from opconform.inputs import carrier, expect, lay_out, layout_of, make_inputs, tensors_of
+from opconform.judge.refusal import broke_down
 from opconform.reference.bounds import agrees
 from opconform.reference.call import Array, Arrays
 from opconform.repro.extraction import Extraction
@@ -35,12 +37,26 @@ def unpack(text, dtype, shape):
     return np.frombuffer(zlib.decompress(base64.b85decode(text)), dtype).reshape(shape).copy()"""
 
 
-def write_script(adapter: type[Adapter], backend: str, device: str, case: Case) -> str:
+class Circumstances(NamedTuple):
+    """What only a running backend can tell about a case."""
+
+    algorithm: str | None
+    forward_only: bool  # its gradients are unsupported
+    breaks_down: bool = False  # it raises something that is no refusal
+
+
+def write_script(
+    adapter: type[Adapter], backend: str, device: str, case: Case, known: Circumstances
+) -> str:
     """It exits non-zero exactly when the backend fails the case."""
-    code = Extraction(adapter, device, case)
+    code = Extraction(adapter, device, case.forward if known.forward_only else case)
     with np.errstate(all="ignore"):
-        inputs = make_inputs(case)
-        body = "\n".join([*_setup(code, backend, inputs), "", *_trial(code, device, inputs)])
+        inputs = {
+            name: array
+            for name, array in make_inputs(case).items()
+            if name in tensors_of(code.case)
+        }
+        body = "\n".join([*_setup(code, backend, inputs), "", *_trial(code, device, inputs, known)])
     helpers = []
     if "compare(" in body:
         names = {"array": code.method("array"), "dtype": code.method("dtype")}
@@ -73,47 +89,75 @@ def _setup(code: Extraction, backend: str, inputs: Arrays) -> Iterator[str]:
             continue
         layout = layout_of(case, name, code.adapter.strided)
         storage, strides, offset = lay_out(inputs[name], layout)
-        yield f"{name} = {code.method('tensor')}({_array(carrier(storage, dtype))}, {dtype!r})"
+        stored = f"{name}_storage" if layout == "sliced" else name
+        yield f"{stored} = {code.method('tensor')}({_array(carrier(storage, dtype))}, {dtype!r})"
         if layout != "contiguous":
-            view = f"{code.method('view')}({name}, {shape}, {strides}, {offset})"
+            view = f"{code.method('view')}({stored}, {shape}, {strides}, {offset})"
             yield f"{name} = {view}  # {layout}"
 
 
-def _trial(code: Extraction, device: str, inputs: Arrays) -> Iterator[str]:
+def _trial(code: Extraction, device: str, inputs: Arrays, known: Circumstances) -> Iterator[str]:
     case = code.case
     broken = case.operator.violation(case, device)
-    outputs = case.operator.outputs(case)
-    step = code.method(case.op)
-    if case.grad or code.overrides("compile"):
-        step = f"{code.method('differentiate' if case.grad else 'compile')}({step})"
-    call = f"{', '.join(outputs)} = {step}({', '.join(['dy'] * case.grad + [*case.operands])})"
-
+    refusable = bool(broken or case.operator.optional(case))
     if case.computable:
-        tensors = ", ".join(tensors_of(case))
-        yield f"snapshot = lambda: [{code.method('array')}(t).tobytes() for t in [{tensors}]]"
-        yield "before = snapshot()"
-    if broken or case.operator.optional(case):
-        if broken:
-            yield from textwrap.wrap(broken.text, 98, initial_indent="# ", subsequent_indent="# ")
-        yield f"try:\n    {call}\n    {code.method('array')}(y)"
-        yield f"except {(broken and broken.raises) or 'Exception'} as error:"
-        yield "    print('Refused, as it may be:', repr(error))\n    raise SystemExit(0)"
-    else:
-        yield call
-    if case.computable:
-        expected = expect(case, inputs)
-        for name, (_, dtype) in outputs.items():
-            answers = "".join(
-                f",\n    ({_array(v)}, {_bound(b)})" for v, b in expected.answers(name)
-            )
-            yield f"compare({name!r}, {name}, {dtype!r}{answers})"
-        yield "if snapshot() != before:\n    raise SystemExit('FAULT: the call changed an input')"
+        names = list(tensors_of(case))
+        names += [
+            f"{n}_storage" for n in names if layout_of(case, n, code.adapter.strided) == "sliced"
+        ]
+        arrays = f"[{code.method('array')}(t).tobytes() for t in [{', '.join(names)}]]"
+        yield f"snapshot = lambda: {arrays}\nbefore = snapshot()"
     if broken:
-        condition = f"tuple(y.shape) != {case.output_shape}" if broken.or_empty else ""
+        yield from textwrap.wrap(broken.text, 98, initial_indent="# ", subsequent_indent="# ")
+    # A backward pass that may be refused must not take the forward pass's verdict with it.
+    passes = (
+        [case.forward] if broken else [case.forward, case] if refusable and case.grad else [case]
+    )
+    for call in passes:
+        if refusable:
+            yield f"try:\n    {_call(code, call)}\n    {code.method('array')}(y)"
+            yield from _refusal(code, broken and broken.raises, known)
+        else:
+            yield _call(code, call)
+        if case.computable:
+            yield from _comparison(code, call, device, inputs, known)
+    if broken:
+        empty = (case.dtype, case.output_shape)
         fault = "raise SystemExit(f'FAULT: the call was not refused. It returned {y!r}')"
-        yield f"if {condition}:\n    {fault}" if condition else fault
+        if broken.or_empty:
+            fault = f"if ({code.method('dtype')}(y), tuple(y.shape)) != {empty}:\n    {fault}"
+        yield fault
     if not broken or broken.or_empty:
         yield "print('No fault')"
+
+
+def _call(code: Extraction, call: Case) -> str:
+    step = code.method(call.op)
+    if call.grad or code.overrides("compile"):
+        step = f"{code.method('differentiate' if call.grad else 'compile')}({step})"
+    arguments = ", ".join(["dy"] * call.grad + [*call.operands])
+    return f"{', '.join(call.operator.outputs(call))} = {step}({arguments})"
+
+
+def _refusal(code: Extraction, exception: str | None, known: Circumstances) -> Iterator[str]:
+    yield f"except {exception or 'Exception'} as error:"
+    if known.breaks_down:
+        types = "[kind.__name__ for kind in type(error).__mro__]"
+        yield f"    if {code.function(broke_down)}({types}, str(error)):\n        raise"
+    yield "    print('Refused, as it may be:', repr(error))\n    raise SystemExit(0)"
+
+
+def _comparison(
+    code: Extraction, call: Case, device: str, inputs: Arrays, known: Circumstances
+) -> Iterator[str]:
+    expected = expect(call, {name: inputs[name] for name in tensors_of(call)}, known.algorithm)
+    for name, (shape, dtype) in expected.outputs.items():
+        answers = "".join(f",\n    ({_array(v)}, {_bound(b)})" for v, b in expected.answers(name))
+        yield f"compare({name!r}, {name}, {dtype!r}{answers})"
+        if device != "cpu" and code.overrides("device_of") and 0 not in shape:
+            yield f"if {code.method('device_of')}({name}) != {device!r}:"
+            yield f"    raise SystemExit('FAULT: {name} was not computed on {device}')"
+    yield "if snapshot() != before:\n    raise SystemExit('FAULT: the call changed an input')"
 
 
 def _bound(bound: Array) -> str:

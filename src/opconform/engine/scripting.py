@@ -1,0 +1,92 @@
+"""A case's script, written with the help of the running backend and tried on it."""
+
+from functools import partial
+
+from opconform.adapter import Adapter
+from opconform.case import Case
+from opconform.engine import declarations, registry
+from opconform.engine.pool import Policy, Pool
+from opconform.engine.slips import describe_error
+from opconform.engine.worker import run_errand
+from opconform.errors import BackendError
+from opconform.judge.refusal import broke_down
+from opconform.judge.verdict import FELL_BACK
+from opconform.repro.script import Circumstances, write_script
+from opconform.results import Fault, Row, faults
+from opconform.syntax import parse_case
+
+#: A case that takes longer than this gets its script untried.
+PATIENCE = Policy(jobs=1, time_limit=3, retry=False)
+
+_THROUGH_OPCONFORM = '''\
+"""{line}
+
+Exits non-zero if the backend gets this wrong. The adapter's calls gave another verdict when they
+were cut out of it, so this script needs opconform, and runs the adapter itself.
+"""
+
+import subprocess
+import sys
+
+command = {command!r}
+sys.exit(subprocess.call([sys.executable, "-m", "opconform", *command]))
+'''
+
+
+def script_for(pool: Pool, adapter: type[Adapter], line: str) -> str:
+    setup, device, case = pool.setup, pool.device, parse_case(line).attempted
+    replies = pool.run([line], PATIENCE, cancelled=lambda: False)
+    (row,) = (row for reply in replies if isinstance(reply, list) for row in reply)
+    known = run_errand(setup, partial(_circumstances, device, case))
+    known = known._replace(breaks_down=any(map(_broke_down, faults(row))))
+    try:
+        script = write_script(adapter, setup.name, device, case, known)
+    except Exception as error:
+        problem = f"cannot make a script from the adapter's source: {describe_error(error)}"
+        raise BackendError(problem) from None
+    # Our own adapters' scripts are tested. A user's can hold code that does not survive the cut.
+    if setup.spec in registry.builtin() or _agrees(pool, script, row):
+        return script
+    command = ["check", line, "--backend", setup.spec, "--device", device, "--no-known"]
+    return _THROUGH_OPCONFORM.format(line=line, command=command)
+
+
+def _circumstances(device: str, case: Case, kind: type[Adapter]) -> Circumstances:
+    adapter = registry.start(kind, device)
+    no_gradients, no_forward = (declarations.unsupported(adapter, c) for c in (case, case.forward))
+    forward_only = bool(no_gradients and not no_forward)
+    return Circumstances(declarations.algorithm(adapter, case), forward_only)
+
+
+def _broke_down(fault: Fault) -> bool:
+    return "error" in fault and broke_down([fault["error"]], fault["message"])
+
+
+def _agrees(pool: Pool, script: str, row: Row) -> bool:
+    """It must fail in the same way: an error in the script itself would exit non-zero too."""
+    if row["status"] in ("timeout", "unsupported"):
+        return True
+    try:
+        ending = run_errand(pool.setup, partial(_run, script))
+    except BackendError:
+        ending = "crash"
+    if row["status"] == "pass":
+        return ending == ""
+    return ending in map(_ending, faults(row))
+
+
+def _ending(fault: Fault) -> str:
+    if (error := fault.get("error")) and error != FELL_BACK:
+        return error
+    return "crash" if fault["status"] == "crash" else "FAULT"
+
+
+def _run(script: str, _: type[Adapter]) -> str:
+    """How it ends: with "FAULT", with an exception's name, or with "" if it finds nothing."""
+    try:
+        exec(script, {"__name__": "__main__"})
+    except SystemExit as stop:
+        return str(stop.code or "").partition(":")[0]
+    except Exception as error:
+        return type(error).__name__
+    return ""
