@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from opconform import __version__
-from opconform.cli import catalogue, models, reporting, running, triaging, vectors
+from opconform.cli import catalogue, encoding, models, reporting, running, triaging, vectors
 from opconform.errors import BackendError, UsageError
 
 app = typer.Typer(
@@ -34,14 +34,18 @@ app.command()(catalogue.backends)
 
 @app.callback(invoke_without_command=True)
 def root(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print opconform's version.")] = False,
 ) -> None:
     if version:
         print(f"opconform {__version__}")
         raise typer.Exit
+    if context.invoked_subcommand == "repro":
+        encoding.print_source_code()
 
 
 def main() -> None:
+    encoding.tolerate_any_text()
     try:
         app(prog_name="opconform")
     except (BackendError, UsageError, OSError) as error:
