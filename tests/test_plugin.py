@@ -11,6 +11,7 @@ import pytest
 from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import load_results
+from opconform.store import read_runs
 
 ROOT = Path(__file__).parents[1]
 LINES = [*rows_of_width(*range(3, 9)), "prelu x=5 w=1", "conv_transpose x=1x1x2 w=1x1x2"]
@@ -22,7 +23,7 @@ def run_pytest(tmp_path):
     adapter, cases = write_adapter(tmp_path, PLANTED), write_cases(tmp_path, LINES)
     (tmp_path / "mine.toml").write_text(
         '[[deviation]]\nid = "seven"\nkind = "bug"\nreason = "r"\nstatus = "crash"\n'
-        'when = "size == (7,)"'
+        'when = "size == (7,)"\nexample = "conv x=1x1x7 w=1x1x2"'
     )
 
     def run(*arguments, status, backend=adapter):
@@ -51,6 +52,79 @@ def test_selecting_and_stopping(run_pytest):
     assert "1 failed, 2 passed" in run_pytest("-x", status=1)
     assert "no check was executed" in run_pytest("-k", "transpose", status=2)
     assert "did you mean 'torch'" in run_pytest(backend="troch", status=2)
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    """pytest in a project of the user's own, which has one passing test."""
+    write_adapter(tmp_path, "if case.size == (5,): y += 1")
+    write_cases(tmp_path, LINES[:3])
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "check_own.py").write_text("def test_own(): pass")
+    (tmp_path / "pytest.ini").write_text("[pytest]\npython_files = check_*.py\ntestpaths = own")
+
+    def run(*arguments, status, ours=("--backend=mine.py", "--cases=my.cases")):
+        command = [sys.executable, "-m", "pytest", "-p", "opconform.plugin", *ours, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "outcome"),
+    [
+        ((), "1 failed, 3 passed"),
+        (("--pyargs", "opconform.suites"), "1 failed, 2 passed"),
+        (("-n", "1", "own"), "1 failed, 3 passed"),
+    ],
+)
+def test_the_checks_run_whatever_the_project_collects(elsewhere, arguments, outcome):
+    assert outcome in elsewhere(*arguments, status=1)
+
+
+def test_other_tests_are_left_alone_without_our_options(elsewhere):
+    assert "1 passed" in elsewhere(status=0, ours=())
+    assert "1 deselected" in elsewhere("-k", "nothing", status=5, ours=())
+
+
+@pytest.mark.parametrize(
+    "arguments", [("-k", "own"), ("-k", "nothing"), ("-k", "own", "-n", "1"), ("--shard=1/99999",)]
+)
+def test_a_session_without_a_check_fails(elsewhere, arguments):
+    assert "no check was executed" in elsewhere(*arguments, status=2)
+
+
+@pytest.mark.parametrize("skipped", ["conv", "x=1x1x5"])
+def test_checks_that_the_project_skips_fail_the_session(elsewhere, tmp_path, skipped):
+    (tmp_path / "conftest.py").write_text(
+        f"import pytest\ndef pytest_runtest_setup(item):\n    if {skipped!r} in item.name: "
+        "pytest.skip()"
+    )
+    assert "skipped checks" in elsewhere(status=2)
+
+
+def test_a_case_without_a_verdict_fails_the_session(elsewhere, tmp_path):
+    members = "def composed(self, case):\n    return case.size == (5,) and misspelt"
+    write_adapter(tmp_path, members=members)
+    assert "1 case could not be checked" in elsewhere(status=2)
+
+
+def test_rerunning_the_last_failures_is_a_partial_rerun(elsewhere, tmp_path):
+    elsewhere("--out=out", status=1)
+    write_adapter(tmp_path)
+    output = elsewhere("--out=out", "--lf", status=0)
+    assert "1 passed" in output
+    assert "2 of 3 cases were not rerun" in output
+
+
+def test_workers_with_other_settings_are_not_recorded_as_one(elsewhere, tmp_path):
+    members = "def settings(self): return {'host': os.environ['PYTEST_XDIST_WORKER']}"
+    write_adapter(tmp_path, members=members)
+    write_cases(tmp_path, rows_of_width(*range(3, 11)))
+    assert "other xdist workers had" in elsewhere("-n", "2", "--out=out", status=2)
+    assert {run.header["settings"]["host"] for run in read_runs([tmp_path])} == {"gw0", "gw1"}
 
 
 def test_a_hopeless_or_lost_backend_stops_the_session(run_pytest, tmp_path):

@@ -1,4 +1,4 @@
-"""The pytest plugin: `pytest -p opconform.plugin --pyargs opconform.suites --backend torch`.
+"""The pytest plugin: `pytest -p opconform.plugin --backend torch`.
 
 It has no entry point, since other projects define `--backend` too.
 """
@@ -10,6 +10,8 @@ import pytest
 from opconform.plugin.collection import Collection
 from opconform.plugin.recording import Recording
 
+_OPTIONS = ("backend", "device", "profile", "cases", "deviations", "shard", "check_timeout", "out")
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("opconform").addoption
@@ -18,12 +20,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--profile", help="smoke, standard (the default) or full")
     add("--cases", action="append", type=Path, default=[], help="a file of case lines")
     add("--deviations", action="append", type=Path, default=[], help="more known deviations")
-    add("--shard", default="", metavar="I/N", help="run the i-th of n parts")
+    add("--shard", metavar="I/N", help="run the i-th of n parts")
     add("--check-timeout", type=float, help="seconds for one small check")
     add("--out", type=Path, metavar="DIR", help="write the results and report.html there")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(Collection(config))
+    # Any of our options asks for checks. Without one, other tests are none of our business.
+    asked = any(getattr(config.option, name) not in (None, []) for name in _OPTIONS)
+    config.pluginmanager.register(Collection(config, asked))
     if not hasattr(config, "workerinput"):  # Under xdist, only the controller records.
-        config.pluginmanager.register(Recording(config.option.out))
+        config.pluginmanager.register(Recording(config.option.out, asked))

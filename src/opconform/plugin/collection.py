@@ -1,6 +1,5 @@
 """Checks as pytest items, and getting their rows from the engine."""
 
-from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -53,9 +52,23 @@ class Check(pytest.Item):
         return self.path, 0, self.name
 
 
+class Suite(pytest.Collector):
+    """Holds the checks where pytest's own search, which a project configures, met no `Checks`."""
+
+    def __init__(self, *, collection: "Collection", **rest: Any) -> None:
+        super().__init__(**rest)
+        self.collection = collection
+
+    def collect(self) -> list[Check]:
+        return self.collection.checks(self)
+
+
 class Collection:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, asked: bool) -> None:
         self.config, self.stack = config, ExitStack()
+        self.wanted = asked  # until the checks have been collected
+        self.shard: str = config.option.shard or ""
+        self.worker: str = getattr(config, "workerinput", {}).get("workerid", "")
         self.distributed = hasattr(config, "workerinput")
         self.places: dict[pytest.Item, int] = {}
         self.introduced: set[str] = set()
@@ -70,19 +83,35 @@ class Collection:
         option = self.config.option
         devices = [device.lower() for device in comma_separated(option.device)]
         try:
-            name, lines = select(option.profile, option.cases, option.shard)
+            name, lines = select(option.profile, option.cases, self.shard)
             plan = Plan(comma_separated(option.backend), devices, option.deviations)
             targets = list(open_targets(plan, self.stack))
         except (BackendError, UsageError) as error:
             return str(error)
         problems = [f"{t.header['backend']} cannot run: {t.problem}" for t in targets if t.problem]
+        if len({target.name for target in targets}) < len(targets):
+            problems.append("two backends and devices would give their tests one name: run apart")
+        if not lines:
+            problems.append(f"shard {self.shard} of {name} is empty, so no check can be executed")
         return "\n".join(problems) or (name, lines, targets)
 
     def pytest_pycollect_makeitem(
         self, collector: pytest.Collector, obj: object
     ) -> list[Check] | None:
-        if not isinstance(obj, Checks):
-            return None
+        return self.checks(collector) if isinstance(obj, Checks) else None
+
+    @pytest.hookimpl(tryfirst=True)  # before -k, --deselect and --lf choose among the items
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        if self.wanted:
+            suite = Suite.from_parent(
+                session, name="opconform", nodeid="opconform", collection=self
+            )
+            items.extend(session.genitems(suite))
+
+    def checks(self, collector: pytest.Collector) -> list[Check]:
+        self.wanted = False
         if isinstance(self.selection, str):
             raise collector.CollectError(self.selection)
         _, lines, targets = self.selection
@@ -142,21 +171,25 @@ class Collection:
     ) -> Generator[None, Any, Any]:
         """Rows travel on pytest's reports, which xdist carries to the controller."""
         report = yield
-        if call.when == "call" and isinstance(item, Check) and item.row:
-            report.opconform = {"target": item.target.name, "row": item.row}
+        if isinstance(item, Check) and call.when != "teardown":
+            # A check that another plugin skips has no row, but its run must not go unnoticed.
+            rows = [item.row] if item.row and call.when == "call" else []
+            report.opconform = {"target": item.target.name, "worker": self.worker, "rows": rows}
             if item.target.name not in self.introduced:
                 self.introduced.add(item.target.name)
                 report.opconform |= self._introduction(item)
         return report
 
     def _introduction(self, check: Check) -> dict[str, Any]:
-        planned = Counter(item.target.name for item in self.places if isinstance(item, Check))
+        checks = (item for item in self.places if isinstance(item, Check))
+        planned = len({item.line for item in checks if item.target is check.target})
+        deselected = len(self.selection[1]) - planned
         return {
-            "header": check.target.header,
+            "header": check.target.header | ({"deselected": deselected} if deselected else {}),
             "deviations": [asdict(entry) for entry in check.target.deviations],
-            "planned": planned[check.target.name],
+            "planned": planned,
             "profile": self.selection[0],
-            "shard": self.config.option.shard,
+            "shard": self.shard,
         }
 
     def pytest_unconfigure(self) -> None:

@@ -1,6 +1,8 @@
 """Storing the rows that arrive on pytest's reports."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -9,32 +11,44 @@ from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.engine.session import exit_status
 from opconform.errors import UsageError
-from opconform.explain import staleness
-from opconform.results import Run, nothing_checked
+from opconform.explain import counted, staleness, target_name
+from opconform.results import UNJUDGED, Run, nothing_checked
+
+#: Hosts that differ in these are not testing the same thing.
+_SETUP = ("backend", "device", "version", "settings", "adapter_digest", "device_name")
+_BROKEN = (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
 class Recording:
-    def __init__(self, out: Path | None) -> None:
-        self.out = out
-        self.recorders: dict[str, tuple[Recorder, list[Deviation]]] = {}
+    def __init__(self, out: Path | None, asked: bool) -> None:
+        self.out, self.asked = out, asked
+        self.recorders: dict[str, tuple[Recorder, list[Deviation]]] = {}  # by setup
+        self.setups: dict[tuple[str, str], str] = {}  # by target and worker
         self.notes: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not (parcel := getattr(report, "opconform", None)):
             return
         try:
-            if parcel["target"] not in self.recorders:
-                plan = Plan(out=self.out, profile=parcel["profile"], shard=parcel["shard"])
-                recorder = Recorder(parcel["header"], plan, parcel["planned"])
-                deviations = [Deviation(**entry) for entry in parcel["deviations"]]
-                self.recorders[parcel["target"]] = recorder, deviations
-            recorder, _ = self.recorders[parcel["target"]]
-            recorder.add([parcel["row"]])
+            recorder = self._recorder(parcel)
+            if parcel["rows"]:
+                recorder.add(parcel["rows"])
         except UsageError as error:
             self.recorders.clear()
             pytest.exit(str(error), returncode=2)
         if reason := recorder.reason_to_stop():
             pytest.exit(f"{parcel['target']} {reason}", returncode=1)
+
+    def _recorder(self, parcel: dict[str, Any]) -> Recorder:
+        source = parcel["target"], parcel["worker"]
+        if header := parcel.get("header"):
+            self.setups[source] = json.dumps([header.get(key) for key in _SETUP], sort_keys=True)
+        if (setup := self.setups[source]) not in self.recorders:
+            plan = Plan(out=self.out, profile=parcel["profile"], shard=parcel["shard"])
+            recorder = Recorder(parcel["header"], plan, parcel["planned"])
+            deviations = [Deviation(**entry) for entry in parcel["deviations"]]
+            self.recorders[setup] = recorder, deviations
+        return self.recorders[setup][0]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         try:
@@ -45,22 +59,42 @@ class Recording:
 
     def _conclude(self, session: pytest.Session) -> None:
         runs = [self._finish(*entry) for entry in self.recorders.values()]
-        if runs and exit_status(runs) == 2:
+        if not runs and (not self.asked or session.config.option.collectonly):
+            return
+        unjudged = sum(row["status"] in UNJUDGED for run in runs for row in run.rows)
+        if unjudged:
+            self.notes.append(f"{counted(unjudged, 'case')} could not be checked")
+        if nothing_checked(runs):
+            self.notes.append("no check was executed")
+        if (unjudged or exit_status(runs) == 2) and session.exitstatus not in _BROKEN:
             session.exitstatus = 2
-            if nothing_checked(runs):
-                self.notes.append("no check was executed")
         if runs and self.out:
-            from opconform.reports import write_reports
+            self._report(self.out)
 
-            self.notes.append(f"report: {write_reports([self.out], self.out).resolve()}")
+    def _report(self, out: Path) -> None:
+        from opconform.reports import write_merged
+        from opconform.reports.merge import merge_runs
+
+        merged = merge_runs([out])
+        self.notes += [f"in {out}, {problem}" for problem in merged.problems]
+        self.notes.append(f"report: {write_merged(merged, out)[0].resolve()}")
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         for note in self.notes:
             terminalreporter.write_line(f"opconform: {note}")
 
     def _finish(self, recorder: Recorder, deviations: list[Deviation]) -> Run:
-        complete = len(recorder.run.rows) >= recorder.run.header["planned"]
-        stopped = "" if complete else recorder.reason_to_stop() or "pytest stopped early"
+        stopped = self._shortfall(recorder)
         run = recorder.finish(deviations, stopped)
+        self.notes += [f"{target_name(run.header)} is incomplete: {stopped}"] if stopped else []
         self.notes += staleness(run)
         return run
+
+    def _shortfall(self, recorder: Recorder) -> str:
+        header = recorder.run.header
+        if len({row["case"] for row in recorder.run.rows}) >= header["planned"]:
+            return ""
+        target = f"{header['backend']}-{header['device']}"
+        if len({setup for (name, _), setup in self.setups.items() if name == target}) > 1:
+            return "other xdist workers had another version, adapter, accelerator or settings"
+        return recorder.reason_to_stop() or "pytest stopped early, or skipped checks"
