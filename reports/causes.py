@@ -1,9 +1,11 @@
 """The findings of merged runs: every current failure belongs to exactly one."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from opconform.findings import finding, group, simplicity, symptom
 from opconform.reports.column import Column
+from opconform.reports.identity import setup_of
 from opconform.results import FAILURES, Finding, Row, Run
 
 
@@ -80,10 +82,26 @@ def _join(merged: dict[object, Finding], entry: Finding) -> None:
 
 
 def current_runs(columns: list[Column]) -> list[Run]:
-    """For each backend and device, the failures that stand in the version that was run last."""
-    ordered = sorted(columns, key=lambda column: column.header.get("started", ""))
-    latest = {(c.header["backend"], c.header["device"]): c for c in ordered if len(c.table)}
-    return [
-        Run(column.header, [row for run in column.runs for row in run.rows], _findings(column))
-        for column in latest.values()
+    """The failures that stand, under every setting, in each adapter's last-run version."""
+    ran = sorted((c for c in columns if len(c.table)), key=lambda c: c.header.get("started", ""))
+    setups = [setup_of(column.header) for column in ran]
+    last = {(s.backend, s.device, s.adapter): s.version for s in setups}
+    runs = [
+        Run(column.header, list(column.failures.values()), _findings(column))
+        for column, s in zip(ran, setups, strict=True)
+        if s.version == last[s.backend, s.device, s.adapter]
     ]
+    _tell_findings_apart(runs)
+    return runs
+
+
+def _tell_findings_apart(runs: list[Run]) -> None:
+    """An id comes from the smallest case, which other faults in other columns may share."""
+    kinds: dict[tuple[str, ...], list[object]] = defaultdict(list)
+    for run in runs:
+        for number, entry in enumerate(run.findings):
+            seen = kinds[run.header["backend"], run.header["device"], entry["id"]]
+            if (kind := (entry["title"], sorted(entry["cases"]))) not in seen:
+                seen.append(kind)
+            if not entry["known"] and (place := seen.index(kind)):
+                run.findings[number] = entry | {"id": f"{entry['id']}-{place + 1}"}

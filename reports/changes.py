@@ -10,27 +10,39 @@ import pandas as pd
 from opconform.reports import lines
 from opconform.reports.causes import find_causes
 from opconform.reports.column import Column
+from opconform.reports.regressions import (
+    CHANGED,
+    NEWLY_COVERED,
+    REGRESSIONS,
+    UNEXPECTED,
+    Comparison,
+    Step,
+    judged_outputs,
+)
 from opconform.reports.wording import STATUS_WORDS
-from opconform.results import ADAPTER_ERROR, FAILURES
+from opconform.results import FAILURES, JUDGED, UNJUDGED, Row, failed, faults
 
-REGRESSIONS = "Regressions"
+FIXES = "Fixes"
+CONVENTIONS = "Changed conventions"
+LOST = "Lost coverage"
+DRIFT = "Accuracy drift"
+UNEARNED = "Refusals that no longer count"
 #: Each section's style on the page.
 SECTIONS = {
     REGRESSIONS: "unexpected",
-    "Fixes": "passed",
-    "Changed conventions": "elsewhere",
-    "Lost coverage": "unsupported",
-    "Accuracy drift": "elsewhere",
-    "Failures that changed": "known",
-    "Failures in new coverage": "known",
+    UNEXPECTED: "unexpected",
+    LOST: "unchecked",
+    FIXES: "passed",
+    CONVENTIONS: "elsewhere",
+    DRIFT: "elsewhere",
+    CHANGED: "known",
+    NEWLY_COVERED: "known",
+    UNEARNED: "unsupported",
 }
-_, FIXES, CONVENTIONS, LOST, DRIFT, CHANGED, NEWLY_COVERED = SECTIONS
-#: Worst first.
-JUDGED = (*FAILURES, "pass")
 #: A case has drifted if its effective bits moved by this many.
 DRIFT_BITS = 1.0
-_COMPARED = ("status", "output", "diagnosis", "error", "convention")
-_FIELDS = ["case", *_COMPARED, "known", "message", "bits", "intermittent"]
+_COMPARED = ("status", "passed", "error", "convention")
+_TEXTS = [*_COMPARED, "message", "valid_call"]
 
 
 class Change(NamedTuple):
@@ -40,11 +52,17 @@ class Change(NamedTuple):
 
 
 def join(old: Column, new: Column) -> pd.DataFrame:
-    """Both results for every case that either has. A missing result has an empty status."""
-    both = old.table[_FIELDS].merge(new.table[_FIELDS], "outer", "case", suffixes=("_old", "_new"))
-    return both.assign(
-        **{side: both[side].where(both[side].notna(), "") for side in ("status_old", "status_new")}
-    )
+    """Both results for every case that either has. A missing result has an empty status.
+
+    A result that NEW's last runs did not renew says nothing of them, unless it is a failure.
+    """
+    renewed = new.history[~new.history["earlier"]].drop_duplicates("case", keep="last")
+    standing = new.table[~new.table["earlier"] | new.table["status"].isin(FAILURES)]
+    fields = ["case", "bits", *_TEXTS]
+    current = pd.concat([standing[fields], renewed[fields]]).drop_duplicates("case")
+    both = old.table[fields].merge(current, "outer", "case", suffixes=("_old", "_new"))
+    texts = [f"{field}_{side}" for field in _TEXTS for side in ("old", "new")]
+    return both.assign(**{name: both[name].where(both[name].notna(), "") for name in texts})
 
 
 def changes(old: Column, new: Column, both: pd.DataFrame) -> list[Change]:
@@ -52,7 +70,8 @@ def changes(old: Column, new: Column, both: pd.DataFrame) -> list[Change]:
     classifier = _Classifier(old, new)
     groups: dict[tuple[int, str, str], list[tuple[str, str]]] = defaultdict(list)
     differs = [both[f"{field}_old"] != both[f"{field}_new"] for field in _COMPARED]
-    for row in both[pd.concat(differs, axis=1).any(axis=1)].itertuples(index=False):
+    telling = pd.concat(differs, axis=1).any(axis=1) | both["status_new"].isin(FAILURES)
+    for row in both[telling].itertuples(index=False):
         statuses = {row.status_old, row.status_new}
         worst = next((n for n, status in enumerate(JUDGED) if status in statuses), 0)
         for section, title, remark in classifier.classify(row):
@@ -69,47 +88,80 @@ def _change(section: str, title: str, cases: Iterable[tuple[str, str]]) -> Chang
 
 class _Classifier:
     def __init__(self, old: Column, new: Column) -> None:
+        self.old, self.new = old, new
         self.old_titles, self.new_titles = _finding_titles(old), _finding_titles(new)
-        #: Faults known to come and go on both sides say nothing about a change between them.
-        self.erratic = {
-            id
-            for id, deviation in new.header["deviations"].items()
-            if deviation.get("intermittent") and id in old.header["deviations"]
-        }
+        self.comparison = Comparison(old.header, new.header)
 
-    def classify(self, row: Any) -> Iterator[tuple[str, str, str]]:
+    def classify(self, joined: Any) -> Iterator[tuple[str, str, str]]:
         """The section, the title of the group, and a remark on this case."""
-        old, new = row.status_old, row.status_new
-        step = " → ".join(STATUS_WORDS.get(status, "Not run") for status in (old, new))
-        alike = (row.output_old, row.diagnosis_old) == (row.output_new, row.diagnosis_new)
-        if old in JUDGED and new not in JUDGED:
-            why = f": {row.message_new}" if new == "unsupported" else ""
-            yield LOST, step + why, row.message_new if new == ADAPTER_ERROR else ""
-        elif old == new and alike:
-            yield from ((CONVENTIONS, title, "") for title in _conventions(row))
-        elif new in FAILURES:
-            section = CHANGED if old in JUDGED else NEWLY_COVERED
-            if _worse(row) and row.known_new not in self.erratic:
-                section = REGRESSIONS
-            title = f"{step}{', known' if row.known_new else ''}: {self.new_titles[row.case]}"
-            yield section, title, row.message_new + " (intermittent)" * row.intermittent_new
-        elif old in FAILURES:
-            section = CHANGED if row.intermittent_old or row.known_old in self.erratic else FIXES
-            remark = "it was intermittent, so it may come back" if section == CHANGED else ""
-            yield section, f"{step}: {self.old_titles[row.case]}", remark
+        case = joined.case
+        old = self.old.failures.get(case) or _row(case, joined.status_old, joined.passed_old)
+        new = self.new.failures.get(case) or _row(case, joined.status_new, joined.passed_new)
+        words = _step_words(old["status"], new["status"])
+        if step := self.comparison.gravest_step(old, new):
+            yield self._new_fault(step, new)
+        if old["status"] in JUDGED and new["status"] not in JUDGED:
+            why = f": {joined.message_new}" if new["status"] == "unsupported" else ""
+            remark = joined.message_new if new["status"] in UNJUDGED else ""
+            yield UNEARNED if self._unearned(joined) else LOST, words + why, remark
+        elif step and step.section in (REGRESSIONS, UNEXPECTED):
+            return
+        elif lost := _lost_outputs(old, new):
+            yield LOST, f"{words}: no verdict on {' and '.join(lost)}", joined.message_new
+        elif failed(old) and (mended := _mended(old, new)):
+            erratic = self.comparison.erratic & {fault.get("known") for fault in faults(old)}
+            unsure = bool(old.get("intermittent") or erratic)
+            remark = "it was intermittent, so it may come back" * unsure
+            words = words if new["status"] == "pass" else f"{' and '.join(mended)} now right"
+            yield CHANGED if unsure else FIXES, f"{words}: {self.old_titles[case]}", remark
+        elif old["status"] == new["status"] and not step:
+            yield from ((CONVENTIONS, title, "") for title in _conventions(joined))
+
+    def _new_fault(self, step: Step, row: Row) -> tuple[str, str, str]:
+        fault = step.fault
+        words = _step_words(step.before, fault["status"])
+        if faults(row)[1:] and fault.get("output"):
+            words += f" in {' and '.join(fault['output'].split())}"
+        if "known" in fault or step.was_known:
+            words += ", known" if "known" in fault else ", no longer known"
+        deviation = self.new.header["deviations"].get(fault.get("known", ""))
+        title = deviation["reason"] if deviation else self.new_titles[row["case"]]
+        remark = fault.get("message", "") + " (intermittent)" * row.get("intermittent", False)
+        return step.section, f"{words}: {title}", remark
+
+    def _unearned(self, joined: Any) -> bool:
+        """A refusal that earlier rules let pass without trying the nearest valid call."""
+        unproven = joined.status_new == "unsupported" and joined.valid_call_new
+        return bool(self.comparison.rules_changed and unproven and not joined.valid_call_old)
+
+
+def _row(case: str, status: str, passed: str) -> Row:
+    return Row(case=case, status=status, passed=passed)
+
+
+def _step_words(old: str, new: str) -> str:
+    return " → ".join(STATUS_WORDS.get(status, "Not run") for status in (old, new))
+
+
+def _lost_outputs(old: Row, new: Row) -> list[str]:
+    """Such as the gradients, when only they have become unsupported."""
+    whole = new["status"] == "pass" or any("output" not in fault for fault in faults(new))
+    if whole or (failed(new) and "faults" not in new):
+        return []
+    return sorted(set(old.get("passed", "").split()) - judged_outputs(new))
+
+
+def _mended(old: Row, new: Row) -> list[str]:
+    if new["status"] == "pass":
+        return ["all"]
+    wrong = judged_outputs(old) - set(old.get("passed", "").split())
+    return sorted(wrong & set(new.get("passed", "").split()))
 
 
 def _finding_titles(column: Column) -> dict[str, str]:
-    findings = [cause.finding for cause in find_causes([column])]
+    """By case. Where one has several findings, the worst gives the title."""
+    findings = [cause.finding for cause in reversed(find_causes([column]))]
     return {case: finding["title"] for finding in findings for case in finding["cases"]}
-
-
-def _worse(row: Any) -> bool:
-    """Whether a failure replaced a pass or a milder failure, or spread to another output."""
-    old, new = row.status_old, row.status_new
-    if old == new:
-        return bool(set(row.output_new.split()) - set(row.output_old.split()))
-    return old in JUDGED and JUDGED.index(new) < JUDGED.index(old)
 
 
 def _conventions(row: Any) -> Iterator[str]:

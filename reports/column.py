@@ -1,22 +1,28 @@
-"""One column of a comparison: a backend's results, and what is wrong with them as a whole."""
+"""One column of a comparison: the results of one setup, and which of them stand."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
-from opconform.explain import blame, counted, target_name
-from opconform.results import ADAPTER_ERROR, FAILURES, Header, Row, Run
+from opconform.explain import target_name
+from opconform.reports import gaps
+from opconform.results import FAILURES, JUDGED, UNJUDGED, Header, Row, Run
 
 
 @dataclass
 class Column:
-    """All that is known of one version of one backend on one device."""
+    """All that is known of one version of one adapter, under one set of settings and hardware."""
 
     runs: list[Run]  # oldest first
     history: pd.DataFrame  # every row of those runs, in that order
+    variant: str = ""  # what sets it apart from other columns of its backend, version and device
+
+    def __post_init__(self) -> None:
+        self.history["column"] = pd.Series(self.name, self.history.index, object)
+        self.history["earlier"] = self._earlier()
 
     @cached_property
     def header(self) -> Header:
@@ -29,22 +35,90 @@ class Column:
 
     @property
     def name(self) -> str:
-        return target_name(self.header)
+        return target_name(self.header) + (f" [{self.variant}]" if self.variant else "")
+
+    @property
+    def edition(self) -> str:
+        """The name, less the backend."""
+        parts = (self.header.get("version"), self.header["device"], self.variant)
+        return " · ".join(filter(None, parts))
+
+    @cached_property
+    def shown_runs(self) -> list[Run]:
+        """Those of which a result stands."""
+        ids = set(self.table["run"].unique())
+        return [run for run in self.runs if run.header["id"] in ids]
 
     @property
     def profiles(self) -> list[str]:
-        return sorted({run.header["profile"] for run in self.runs if "profile" in run.header})
+        headers = (run.header for run in self.shown_runs or self.runs)
+        return sorted({header["profile"] for header in headers if "profile" in header})
+
+    @cached_property
+    def latest_round(self) -> list[Run]:
+        """The runs since the last one that began to repeat work, or that had an edited adapter.
+
+        Shards, or runs of different cases, add up to one round. Repeating a stopped run only
+        makes it good, and a hunt meets earlier cases by chance.
+        """
+        current: list[Run] = []
+        done: set[object] = set()
+        for run in self.runs if self.runs[1:] else ():
+            header = run.header
+            work: set[object] = set(self.cases_of(run)) if header.get("planned") != 0 else set()
+            if "shard" in header:  # It may be empty.
+                work.add((header.get("profile"), header["shard"], header.get("deselected")))
+            source = header.get("adapter_digest")
+            if done & work or any(r.header.get("adapter_digest") != source for r in current):
+                current, done = [], set()
+            current.append(run)
+            if "stopped" not in run.end:
+                done |= work
+        return current or self.runs
+
+    def cases_of(self, run: Run) -> list[str]:
+        return self._cases_by_run.get(run.header["id"], [])
+
+    @cached_property
+    def _cases_by_run(self) -> dict[object, list[str]]:
+        return {id: cases.tolist() for id, cases in self.history.groupby("run")["case"]}
+
+    @cached_property
+    def repeated(self) -> "pd.Series[bool]":
+        """The rows of `history` whose case a later run has too."""
+        if not self.runs[1:]:
+            return pd.Series(False, self.history.index)
+        last = self.history.groupby("case", sort=False)["run"].transform("last")
+        return self.history["run"] != last
+
+    def _earlier(self) -> "pd.Series[bool]":
+        current = self.history["run"].isin([run.header["id"] for run in self.latest_round])
+        return self.repeated | ~current
 
     @cached_property
     def superseded(self) -> "pd.Series[bool]":
-        return self.history["case"].duplicated(keep="last")
+        """The latest verdict stands. If one run gave a case several, a failure does."""
+        cases, status = self.history["case"], self.history["status"]
+        if cases.is_unique:
+            return pd.Series(False, cases.index)
+        age = pd.factorize(self.history["run"])[0]
+        order = np.lexsort((status.isin(FAILURES), age, status.isin(JUDGED)))
+        return cases.iloc[order].duplicated(keep="last").sort_index()
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The latest result for each case."""
+        """The result that stands for each case."""
         if not self.superseded.any():
             return self.history
         return self.history[~self.superseded].reset_index(drop=True)
+
+    @cached_property
+    def failures(self) -> dict[str, Row]:
+        """The failing rows that stand, whole, by case."""
+        failing = self.table[self.table["status"].isin(FAILURES)]
+        standing = set(zip(failing["run"], failing["case"], strict=True))
+        rows = ((run.header["id"], row) for run in self.runs for row in run.rows)
+        return {row["case"]: row for id, row in rows if (id, row["case"]) in standing}
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -55,65 +129,16 @@ class Column:
             "known": known,
             "unexpected": sum(statuses[status] for status in FAILURES) - known,
             "unsupported": statuses["unsupported"],
-            "unchecked": statuses[ADAPTER_ERROR],
+            "unchecked": sum(statuses[status] for status in UNJUDGED),
         }
 
     @cached_property
     def problems(self) -> list[str]:
         """Why these results are not the whole story. Each completes a sentence about the column."""
         state = "is incomplete" if len(self.table) > self.counts["unchecked"] else "could not run"
-        reasons = [self._stop(run) for run in self.runs if not self._made_good(run)]
-        reasons += self._missing_shards()
-        if unchecked := self.counts["unchecked"]:
-            first = self.table[self.table["status"] == ADAPTER_ERROR].iloc[0]
-            row = Row(case=first["case"], status=ADAPTER_ERROR, message=first["message"])
-            reasons.append(f"on {counted(unchecked, 'case')}, {blame(row, self.header)}")
-        return [f"{state}: {reason}" for reason in dict.fromkeys(reasons)]
+        return [f"{state}: {reason}" for reason in dict.fromkeys(gaps.problems(self))]
 
-    @cached_property
-    def overlap(self) -> str:
-        """A note on the rows that later ones replaced, if there are any."""
-        old = self.history[self.superseded]
-        if old.empty:
-            return ""
-        latest = old["case"].map(self.table.set_index("case")["status"])
-        note = (
-            f"Runs of {self.name} overlap, and the latest result for each case is used: "
-            f"{counted(len(old), 'row')} superseded, "
-            f"{(old['status'] != latest).sum():,} of them with another status."
-        )
-        headers = [run.header for run in self.runs]
-        keys = ("processor", "device_name", "settings")
-        if differing := [key for key in keys if len({str(h.get(key)) for h in headers}) > 1]:
-            note += f" The runs differ in {' and '.join(differing)}."
-        return note
-
-    def _stop(self, run: Run) -> str:
-        done, planned = (self.history["run"] == run.header["id"]).sum(), run.header.get("planned")
-        progress = f" ({done:,} of {planned:,} checks done)" if done and planned else ""
-        return run.end["stopped"] + progress
-
-    def _made_good(self, run: Run) -> bool:
-        """Whether the run finished, or a later one finished the same work."""
-        if "stopped" not in run.end:
-            return True
-        work = [run.header.get(key) for key in ("profile", "shard", "planned")]
-        later = self.runs[self.runs.index(run) + 1 :]
-        return not (self.table["run"] == run.header["id"]).any() and any(
-            "stopped" not in other.end
-            and work == [other.header.get(key) for key in ("profile", "shard", "planned")]
-            for other in later
-        )
-
-    def _missing_shards(self) -> Iterable[str]:
-        seen: dict[tuple[str, int], set[int]] = defaultdict(set)
-        for run in self.runs:
-            index, total = map(int, run.header.get("shard", "1/1").split("/"))
-            if total > 1 or "stopped" not in run.end:
-                seen[run.header.get("profile", ""), total].add(index)
-        whole = {profile for (profile, total), found in seen.items() if len(found) == total}
-        for (profile, total), found in seen.items():
-            if profile not in whole:
-                missing = [f"{n}/{total}" for n in range(1, total + 1) if n not in found]
-                noun = "shards" if missing[1:] else "shard"
-                yield f"profile {profile} lacks {noun} {', '.join(missing)}"
+    @property
+    def partial(self) -> bool:
+        """Whether it has results, but fewer than its profiles' names promise."""
+        return bool(len(self.table) and (self.problems or gaps.selected_part(self)))

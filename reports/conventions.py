@@ -9,7 +9,7 @@ import pandas as pd
 
 from opconform.reports import lines
 from opconform.reports.column import Column
-from opconform.reports.merge import Merged
+from opconform.reports.merge import ABSENT, Merged
 from opconform.reports.questions import (
     ERRORS,
     GEOMETRY,
@@ -21,7 +21,7 @@ from opconform.reports.questions import (
     variant,
 )
 from opconform.reports.wording import STATUS_WORDS
-from opconform.results import ADAPTER_ERROR, FAILURES
+from opconform.results import FAILURES, UNJUDGED, Fault, Row, faults
 
 _COMPOSED = ", using a second call"
 
@@ -77,38 +77,65 @@ def survey(merged: Merged) -> list[Survey]:
     surveys = {name: Survey(question) for name, question in (QUESTIONS | errors).items()}
     for index, column in enumerate(merged.columns):
         for row in _telling_rows(column.table):
-            for name, answer in _answers(row, errors):
+            for name, answer, source in _answers(row, column.failures.get(row.case), errors):
                 if name not in surveys:
                     surveys[name] = Survey(Question(NUMBERS, name, ""))
                 tally = surveys[name].tallies.setdefault((index, answer), Tally(index, answer))
                 if not tally.count or len(row.case) < len(tally.example):
-                    tally.example, tally.reason = row.case, _reason(row, column)
+                    tally.example, tally.reason = row.case, _reason(source, column)
                 tally.count += 1
     return [entry for entry in surveys.values() if entry.tallies]
 
 
 def _telling_rows(table: pd.DataFrame) -> Iterable[Any]:
     telling = (table["convention"] != "") | table["case"].map(lines.exact).astype(bool)
-    return table[telling & (table["status"] != ADAPTER_ERROR)].itertuples(index=False)
+    return table[telling & ~table["status"].isin(UNJUDGED)].itertuples(index=False)
 
 
-def _answers(row: Any, errors: dict[str, Question]) -> Iterator[tuple[str, Answer]]:
+def _answers(
+    row: Any, failure: Row | None, errors: dict[str, Question]
+) -> Iterator[tuple[str, Answer, Any]]:
+    """Each question, its answer, and the part of the check that gave it."""
     first, exact = row.clauses.partition(" ")[0], lines.exact(row.case)
-    named = dict(_conventions(row, exact)) if row.convention else {}
-    yield from named.items()
+    found = faults(failure) if failure else []
+    forward = _forward_pass(row, found)
+    named = dict(_conventions(forward or row, exact)) if row.convention else {}
+    yield from ((name, answer, forward or row) for name, answer in named.items())
     if not (exact and first):
         return
-    if first in errors:
-        yield first, _outcome(row, "An empty result")
-    if row.status in FAILURES and "y" not in (row.output or "y").split():
-        if lines.operator(row.case) == "prelu" and row.evidence and row.output.startswith("dx"):
-            yield "gradient_at_zero", _wrong_gradient(row)
-        return
+    if lines.operator(row.case) == "prelu":
+        for fault in found:
+            if "evidence" in fault and fault.get("output", "").startswith("dx"):
+                yield "gradient_at_zero", _wrong_gradient(dx := _part(row, fault)), dx
     if row.status == "unsupported" and " P13" in row.clauses:
-        yield "gradient_at_zero", _outcome(row, "")
-    for name in asked(row.case, row.clauses, row.status in FAILURES):
+        yield "gradient_at_zero", _outcome(row, ""), row
+    if not forward:
+        return
+    if first in errors:
+        yield first, _outcome(forward, "An empty result"), forward
+    for name in asked(row.case, row.clauses, forward.status in FAILURES):
         if name not in named:
-            yield name, _outcome(row, QUESTIONS[name].computed)
+            yield name, _outcome(forward, QUESTIONS[name].computed), forward
+
+
+def _forward_pass(row: Any, found: list[Fault]) -> Any:
+    """The row as if no gradients had been asked for, or None if it does not tell."""
+    if "y" in row.passed.split():
+        return _part(row, Fault(status="pass"))
+    for fault in found:
+        if "y" in fault.get("output", "").split():
+            return _part(row, fault)
+    # Release 0.1.0 did not say which pass was refused, crashed or was unsupported.
+    unplaced = row.status in ("crash", "timeout", "refused_valid", "unsupported")
+    if (found and row.output) or (unplaced and lines.value(row.case, "grad")):
+        return None
+    return row
+
+
+def _part(row: Any, fault: Fault) -> Any:
+    """The row with this as its only fault."""
+    fields = ABSENT.keys() & Fault.__annotations__.keys()
+    return row._replace(**{field: fault.get(field, ABSENT[field]) for field in fields})
 
 
 def _conventions(row: Any, exact: bool) -> Iterator[tuple[str, Answer]]:

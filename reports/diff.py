@@ -1,14 +1,17 @@
-"""Comparing two sets of results, backend by backend and across versions."""
+"""Comparing two sets of results, column by column."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from opconform.errors import UsageError
 from opconform.explain import counted
-from opconform.reports.changes import JUDGED, LOST, REGRESSIONS, SECTIONS, Change, changes, join
+from opconform.reports.changes import LOST, SECTIONS, Change, changes, join
 from opconform.reports.column import Column
-from opconform.reports.merge import Merged
-from opconform.results import Header, Run
+from opconform.reports.identity import adapter_of
+from opconform.reports.merge import Merged, merge_runs
+from opconform.reports.regressions import REGRESSIONS, UNEXPECTED
+from opconform.reports.sides import counterpart, outdated, separate
+from opconform.results import JUDGED, Header, Run
 
 
 @dataclass
@@ -20,7 +23,7 @@ class Pair:
 
     @property
     def name(self) -> str:
-        old, new = (side.header.get("version") or "not run" for side in (self.old, self.new))
+        old, new = map(_release, (self.old, self.new))
         return f"{self.old.header['backend']} {old} → {new} ({self.old.header['device']})"
 
     @property
@@ -36,29 +39,47 @@ class Pair:
         }
 
 
+def _release(column: Column) -> str:
+    version = column.header.get("version") or ("unversioned" if len(column.table) else "not run")
+    return f"{version} [{column.variant}]" if column.variant else version
+
+
 @dataclass
 class Diff:
     pairs: list[Pair] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     incomplete: bool = False  # one side is, so a regression could be hidden
+    allow_lost: bool = False
 
-    @property
-    def regressions(self) -> int:
-        return sum(pair.totals[REGRESSIONS] for pair in self.pairs)
+    def total(self, section: str) -> int:
+        return sum(pair.totals[section] for pair in self.pairs)
 
     @property
     def verdict(self) -> str:
-        compared = sum(pair.compared for pair in self.pairs)
-        if self.regressions:
-            return f"{self.regressions:,} of {counted(compared, 'compared check')} regressed."
-        lost = sum(pair.totals[LOST] for pair in self.pairs)
+        compared = counted(sum(pair.compared for pair in self.pairs), "compared check")
+        unexpected = counted(self.total(UNEXPECTED), "new unexpected failure")
+        if regressions := self.total(REGRESSIONS):
+            besides = f", besides {unexpected}" if self.total(UNEXPECTED) else ""
+            return f"{regressions:,} of {compared} regressed{besides}."
+        if self.total(UNEXPECTED):
+            return f"There {'is' if self.total(UNEXPECTED) == 1 else 'are'} {unexpected}."
+        if self.incomplete:
+            return f"The results are incomplete, so a regression could lie outside the {compared}."
+        lost = self.total(LOST)
         caveat = f", but coverage of {counted(lost, 'check')} was lost" if lost else ""
-        caveat = ", but the results are incomplete" if self.incomplete else caveat
-        return f"No regression in {counted(compared, 'compared check')}{caveat}."
+        return f"No regression in {compared}{caveat}."
 
     @property
     def exit_status(self) -> int:
-        return 1 if self.regressions else 2 if self.incomplete else 0
+        """0 claims that all that OLD judged was judged again, and that nothing new is wrong."""
+        if self.total(REGRESSIONS) or self.total(UNEXPECTED):
+            return 1
+        return 2 if self.incomplete or (self.total(LOST) and not self.allow_lost) else 0
+
+
+def compare_places(old: Path, new: Path) -> Diff:
+    """The results in two folders or files."""
+    return compare(*map(merge_runs, separate(old, new)))
 
 
 def compare(old: Merged, new: Merged) -> Diff:
@@ -67,19 +88,24 @@ def compare(old: Merged, new: Merged) -> Diff:
     diff = Diff(incomplete=any(column.problems for column in wanted))
     for side, merged in {"Old": old, "New": new}.items():
         diff.notes += [f"{side}: {note}" for note in (*merged.problems, *merged.notes)]
-    olds, news = _by_target(old), _by_target(new)
-    for target, versions in olds.items():
-        # A backend that has gone is compared with no results, and so loses all its coverage.
-        for after in news.get(target) or [_vacant(versions[-1])]:
-            diff.pairs.append(_pair(_counterpart(after, versions), after))
-        used = [pair.old.name for pair in diff.pairs]
-        diff.notes += [f"Old: {c.name} is not compared." for c in versions if c.name not in used]
-    for target in sorted(news.keys() - olds.keys()):
-        diff.notes += [
-            f"New: {column.name} has nothing to compare with." for column in news[target]
-        ]
-    for pair in diff.pairs:
-        diff.notes += _other_differences(pair)
+    olds, news = ([c for c in merged.columns if len(c.table)] for merged in (old, new))
+    for after in news:
+        if before := counterpart(after, olds):
+            diff.pairs.append(_pair(before, after))
+            diff.notes += _other_differences(diff.pairs[-1])
+        else:
+            diff.notes.append(f"New: {after.name} has nothing to compare with.")
+            if after.counts["unexpected"]:
+                diff.pairs.append(_pair(_vacant(after), after))
+    accounted = [pair.old for pair in diff.pairs if len(pair.old.table)]
+    for before in reversed(olds):  # The highest version first.
+        if any(before is column for column in accounted):
+            continue
+        if outdated(before, accounted):
+            diff.notes.append(f"Old: {before.name} is not compared.")
+        else:  # It has gone, and so loses all its coverage.
+            diff.pairs.append(_pair(before, _vacant(before)))
+            accounted.append(before)
     if not any(pair.compared for pair in diff.pairs):
         sides = (", ".join(column.name for column in merged.columns) for merged in (old, new))
         problem = "nothing to compare: no backend judged the same case on the same device on both "
@@ -88,23 +114,9 @@ def compare(old: Merged, new: Merged) -> Diff:
     return diff
 
 
-def _by_target(merged: Merged) -> dict[tuple[str, str], list[Column]]:
-    """The versions of each backend on each device, lowest first."""
-    targets = defaultdict(list)
-    for column in merged.columns:
-        if len(column.table):
-            targets[column.header["backend"], column.header["device"]].append(column)
-    return targets
-
-
-def _counterpart(new: Column, versions: list[Column]) -> Column:
-    """The same version if there is one, and otherwise the highest."""
-    return next((column for column in versions if column.name == new.name), versions[-1])
-
-
 def _vacant(column: Column) -> Column:
     header = Header(backend=column.header["backend"], device=column.header["device"], id="")
-    return Column([Run(header)], column.table.iloc[:0])
+    return Column([Run(header)], column.table.iloc[:0].copy())
 
 
 def _pair(old: Column, new: Column) -> Pair:
@@ -115,13 +127,15 @@ def _pair(old: Column, new: Column) -> Pair:
 
 def _other_differences(pair: Pair) -> list[str]:
     """Besides the version, what else might explain a change."""
+    old, new = pair.old.header, pair.new.header
     keys = ("profile", "processor", "device_name", "opconform")
-    old, new = (
-        {key: side.header.get(key) for key in keys} | side.header.get("settings", {})
-        for side in (pair.old, pair.new)
-    )
-    return [
-        f"{pair.name}: {key} also differs, {old[key]} → {new[key]}."
-        for key in old
-        if old[key] is not None and new.get(key) not in (None, old[key])
-    ]
+    facts = {key: (old.get(key), new.get(key)) for key in keys if key in old and key in new}
+    if ("adapter" in old) == ("adapter" in new):
+        facts["adapter"] = adapter_of(old), adapter_of(new)
+    settings = [header.get("settings", {}) for header in (old, new)]
+    for key in settings[0] | settings[1]:
+        facts[key] = settings[0].get(key, "not recorded"), settings[1].get(key, "not recorded")
+    notes = [f"{key} also differs, {a} → {b}." for key, (a, b) in facts.items() if a != b]
+    if old.get("rules") != new.get("rules"):
+        notes.append("the two sides were judged by different editions of opconform's rules.")
+    return [f"{pair.name}: {note}" for note in notes]

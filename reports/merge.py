@@ -1,20 +1,21 @@
-"""Stored runs, merged into one column of results for each backend, version and device."""
+"""Stored runs, merged into one column of results for each setup."""
 
 import gc
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from opconform.reports import gaps
 from opconform.reports.column import Column
+from opconform.reports.identity import Group, Stored, group_runs, variants
 from opconform.results import CitedClause, Row, Run, failed
 from opconform.store import read_runs
 
@@ -23,13 +24,6 @@ ABSENT: dict[str, object] = {
     field: {str: "", bool: False, float: np.nan}.get(kind)
     for field, kind in get_type_hints(Row).items()
 }
-
-
-class Stored(NamedTuple):
-    """A run as a table. To save memory, `run.rows` keeps only the failures."""
-
-    run: Run
-    table: pd.DataFrame
 
 
 @dataclass
@@ -61,12 +55,12 @@ class Merged:
     def notes(self) -> list[str]:
         """What a reader should know of how the runs were put together."""
         ran = [column for column in self.columns if len(column.table)]
-        notes = [column.overlap for column in ran if column.overlap]
+        notes = [note for c in ran for note in (gaps.overlap(c), *gaps.notes(c)) if note]
         users = defaultdict(list)
         for name, column in zip(self.short_names, self.columns, strict=True):
             for profile in column.profiles if len(column.table) else ():
                 users[profile].append(name)
-        if len(users) > 1:
+        if len({tuple(column.profiles) for column in ran}) > 1:
             used = "; ".join(f"{profile} on {', '.join(names)}" for profile, names in users.items())
             notes.append(
                 f"The runs used different profiles, so they cover different cases: {used}."
@@ -93,38 +87,19 @@ def collector_paused() -> Iterator[None]:
 
 @collector_paused()
 def merge_runs(sources: Iterable[Path]) -> Merged:
-    by_id: dict[str, Stored] = {}
-    for stored in map(_tabulate, read_runs(sources)):
-        # A renamed copy is still the same run, and the longer copy was taken later.
-        twin = by_id.get(stored.run.header["id"], stored)
-        by_id[stored.run.header["id"]] = max(
-            stored, twin, key=lambda copy: (len(copy.table), "stopped" not in copy.run.end)
-        )
-    ordered = sorted(by_id.values(), key=lambda stored: stored.run.header.get("started", ""))
-    groups: dict[tuple[str, str, str], list[Stored]] = defaultdict(list)
-    for stored in ordered:
-        header = stored.run.header
-        if len(stored.table):  # A failure to start is history once the backend has run.
-            groups.pop((header["backend"], header["device"], "never started"), None)
-        version = header.get("version", "" if len(stored.table) else "never started")
-        groups[header["backend"], header["device"], version].append(stored)
-    return Merged([_column(groups[key]) for key in sorted(groups, key=_natural)])
+    groups = group_runs([_tabulate(run) for run in read_runs(sources)])
+    names = variants([[stored.run.header for stored in group] for group in groups])
+    return Merged(list(map(_column, groups, names)))
 
 
-def _column(group: list[Stored]) -> Column:
+def _column(group: Group, variant: str) -> Column:
     tables = [stored.table for stored in group]
     history = pd.concat(tables, ignore_index=True) if tables[1:] else tables[0]
-    return Column([stored.run for stored in group], history)
-
-
-def _natural(key: tuple[str, ...]) -> list[str]:
-    """Orders version 2.9 before 2.10."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in key]
+    return Column([stored.run for stored in group], history, variant)
 
 
 def _tabulate(run: Run) -> Stored:
     header, rows = run.header, run.rows
-    header.setdefault("id", f"{header.get('started')}-{header['backend']}-{header['device']}")
     origin = {key: header.get(key, "") for key in ("backend", "device", "version", "profile")}
     defaults = ABSENT | origin | {"run": header["id"]}
     columns = {field: _filled(len(rows), value) for field, value in defaults.items()}

@@ -6,8 +6,10 @@ page/data.js reads it.
 import base64
 import gzip
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice, zip_longest
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from opconform.explain import command
 from opconform.reports.causes import Cause
 from opconform.reports.merge import Merged
 from opconform.reports.wording import STATUS_WORDS
-from opconform.results import FAILURES
+from opconform.results import FAILURES, Fault, faults
 
 #: How many failures keep their message, and how many their heat maps, besides each finding's own.
 MESSAGES = 20_000
@@ -26,9 +28,11 @@ _LONGEST_MESSAGE = 1_000
 #: Fields with few distinct values. Checks that agree in them all share one outcome.
 _OUTCOME = (
     *("status", "known", "clause", "error", "convention", "composed", "output", "retry"),
-    "intermittent",
+    *("intermittent", "passed", "earlier"),
 )
-_DETAIL = ("message", "explanation", "padding", "evidence")
+#: The same, of each fault; and the fields that only some failures keep.
+_FAULT = ("status", "output", "known", "clause", "error")
+_DETAIL = ("message", "explanation", "symptoms", "bits", "unexcused", "incidental")
 
 
 def pack(merged: Merged, causes: list[Cause]) -> str:
@@ -53,6 +57,7 @@ def pack(merged: Merged, causes: list[Cause]) -> str:
         "columns": columns,
         "findings": [
             {**cause.finding, "cases": len(cause.finding["cases"])}
+            | {"faults": faults(cause.finding["smallest"])}
             | {"key": cause.key, "column": cause.column, "kind": cause.kind}
             for cause in causes
         ],
@@ -64,14 +69,19 @@ def pack(merged: Merged, causes: list[Cause]) -> str:
 def _column(merged: Merged, index: int, causes: list[Cause], numbers: Any) -> dict[str, Any]:
     column = merged.columns[index]
     table, header = column.table, column.header
-    finding_of = {
-        case: number
-        for number, cause in enumerate(causes)
-        if cause.column == index
-        for case in cause.finding["cases"]
+    findings_of: dict[str, str] = defaultdict(str)
+    for number, cause in enumerate(causes):
+        for case in cause.finding["cases"] if cause.column == index else ():
+            findings_of[case] += f"{number} "
+    faults_of = {
+        case: json.dumps([_chosen(fault, _FAULT) for fault in faults(row)])
+        for case, row in column.failures.items()
     }
+    cases = table["case"].tolist()
     outcomes = table[list(_OUTCOME)].assign(
-        finding=[finding_of.get(case, -1) for case in table["case"].tolist()],
+        findings=[findings_of.get(case, "") for case in cases],
+        faults=[faults_of.get(case, "[]") for case in cases],
+        elsewhere=[" ".join(ids) if ids else "" for ids in table["elsewhere"].tolist()],
         message=table["message"].where(~table["status"].isin(FAILURES), ""),
     )
     codes = outcomes.groupby(list(outcomes), sort=False).ngroup()
@@ -79,7 +89,7 @@ def _column(merged: Merged, index: int, causes: list[Cause], numbers: Any) -> di
         "name": column.name,
         "shortName": merged.short_names[index],
         "backend": header["backend"],
-        "edition": " · ".join(filter(None, [header.get("version"), header["device"]])),
+        "edition": column.edition,
         "deviations": header["deviations"],
         # Results from `verify` name no adapter, so they cannot be run again.
         "commands": {v: command(v, "LINE", header) for v in ("check", "repro") if "spec" in header},
@@ -88,8 +98,18 @@ def _column(merged: Merged, index: int, causes: list[Cause], numbers: Any) -> di
         "outcomeOf": codes.tolist(),
         "ratio": _numbers(table["ratio"]),
         "bits": _numbers(table["bits"]),
+        "validCalls": table.loc[table["valid_call"] != "", "valid_call"].to_dict(),
         "details": {},
     }
+
+
+def _chosen(fault: Fault, fields: tuple[str, ...]) -> dict[str, Any]:
+    values: dict[str, Any] = {key: value for key, value in fault.items() if key in fields}
+    if "message" in values:
+        values["message"] = values["message"][:_LONGEST_MESSAGE]
+    if not isfinite(values.get("bits", 0)):  # JSON has no such number.
+        del values["bits"]
+    return values
 
 
 def _numbers(values: "pd.Series[float]") -> list[Any]:
@@ -98,11 +118,8 @@ def _numbers(values: "pd.Series[float]") -> list[Any]:
 
 def _details(merged: Merged, causes: list[Cause]) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """The findings take turns, shortest cases first, so that a huge one crowds out no other."""
-    failures = []
-    for column in merged.columns:
-        table = column.table[column.table["status"].isin(FAILURES)]
-        rows = zip(table.index, *(table[field].tolist() for field in _DETAIL), strict=True)
-        failures.append(dict(zip(table["case"].tolist(), rows, strict=True)))
+    failing = [c.table.loc[c.table["status"].isin(FAILURES), "case"] for c in merged.columns]
+    places = [dict(zip(cases.tolist(), cases.index, strict=True)) for cases in failing]
     queues = [
         [(cause.column, case) for case in sorted(cause.finding["cases"], key=len)[:MESSAGES]]
         for cause in causes
@@ -110,12 +127,8 @@ def _details(merged: Merged, causes: list[Cause]) -> Iterator[tuple[int, int, di
     turns = (item for turn in zip_longest(*queues) for item in turn if item)
     excerpts = 0
     for index, case in islice(turns, MESSAGES):
-        row, message, explanation, padding, evidence = failures[index][case]
-        excerpts += evidence is not None
-        values = (
-            message[:_LONGEST_MESSAGE],
-            explanation,
-            padding,
-            excerpts <= EXCERPTS and evidence,
-        )
-        yield index, row, {k: v for k, v in zip(_DETAIL, values, strict=True) if v}
+        row, details = merged.columns[index].failures[case], []
+        for fault in faults(row):
+            excerpts += "evidence" in fault
+            details.append(_chosen(fault, _DETAIL + ("evidence",) * (excerpts <= EXCERPTS)))
+        yield index, places[index][case], {"faults": details, "padding": row.get("padding")}

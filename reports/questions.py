@@ -70,7 +70,9 @@ _CHOICES = {
     "skips": "Skips the zeros",
     "varies": "Varies within one call",
     "flushed": "Flushed to zero",
-    "winograd_or_fft": "As large as a Winograd or FFT kernel's",
+    "fft": "As large as an FFT kernel's",
+    "winograd": "As large as a Winograd kernel's",
+    "winograd_or_fft": "As large as a Winograd or FFT kernel's",  # in results of 0.1.0
 }
 
 

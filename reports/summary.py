@@ -20,7 +20,8 @@ def write_summary(merged: Merged, causes: list[Cause], out: Path) -> Path:
     lines.append(_row("---", "---", *["--:"] * len(_COUNTS)))
     for column in merged.columns:
         counts = (f"{column.counts[kind]:,}" if len(column.table) else "" for kind in _COUNTS)
-        lines.append(_row(_text(column.name), _text(", ".join(column.profiles)), *counts))
+        profiles = ", ".join(column.profiles) + " (partial)" * column.partial
+        lines.append(_row(_text(column.name), _text(profiles), *counts))
     lines += ["", *(f"- **{_text(problem)}**" for problem in merged.problems)]
     lines += [f"- {_text(note)}" for note in merged.notes]
     layers = merged.unchecked_layers.items()

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from opconform.reports.gaps import overlap
 from opconform.reports.merge import merge_runs
 from opconform.results import Row
 
 _FIRST = ("case", "backend", "device", "version", "status", "known")
-COLUMNS = list(dict.fromkeys([*_FIRST, *Row.__annotations__, "profile", "run"]))
+COLUMNS = list(
+    dict.fromkeys([*_FIRST, *Row.__annotations__, "profile", "run", "column", "earlier"])
+)
 
 
 def load_results(
@@ -18,11 +21,12 @@ def load_results(
 ) -> pd.DataFrame:
     """One row per check, from every run in these folders or files.
 
-    Where runs overlap on backend, version, device and case, the latest result is kept, unless
-    `history` asks for them all. Overlaps, incomplete runs and mixed profiles give a warning.
+    `column` names the setup, as the report does. Where runs of one setup overlap, the latest
+    verdict is kept, unless `history` asks for every row. `earlier` marks the rows that a rerun did
+    not renew. Overlaps, incomplete runs and mixed profiles give a warning.
     """
     merged = merge_runs([Path(place) for place in (source, *more)])
-    overlaps = {column.overlap for column in merged.columns} if history else set()
+    overlaps = set(map(overlap, merged.columns)) if history else set()
     for note in (*merged.problems, *merged.notes):
         if note not in overlaps:
             warnings.warn(note, stacklevel=2)

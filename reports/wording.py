@@ -1,5 +1,7 @@
 """Words that the reports share."""
 
+from opconform.results import UNJUDGED, Fault
+
 STATUS_WORDS = {
     "pass": "Passed",
     "crash": "Crash",
@@ -12,5 +14,12 @@ STATUS_WORDS = {
     "refused_valid": "Valid call refused",
     "wrong_error": "Wrong exception",
     "unsupported": "Unsupported",
-    "adapter_error": "Not checked",
+    **dict.fromkeys(UNJUDGED, "Not checked"),
 }
+
+
+def fault_words(fault: Fault) -> str:
+    """Such as `wrong_dtype in dw (known: an-id)`."""
+    place = f" in {fault['output']}" if fault.get("output") else ""
+    excuse = f"known: {fault['known']}" if "known" in fault else "unexpected"
+    return f"{fault['status']}{place} ({excuse})"

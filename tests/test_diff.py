@@ -1,13 +1,14 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from stored_runs import failing, fault
 
 from opconform.engine.backend import context
 from opconform.errors import UsageError
-from opconform.reports.diff import compare
-from opconform.reports.merge import merge_runs
+from opconform.reports.diff import compare_places
 from opconform.store import Writer
 
 DEVIATIONS = {
@@ -18,6 +19,11 @@ PASS = {"status": "pass"}
 WRONG = {"status": "wrong_value", "clause": "P1", "message": "<b>wrong</b>", "output": "dx"}
 CRASH = {"status": "crash", "clause": "P1"}
 UNSUPPORTED = {"status": "unsupported", "message": "no such kernel"}
+KNOWN_DW = fault("dw", "wrong_dtype", known="steady")
+KNOWN_Y = fault("y", known="steady", symptoms="zeros")
+NO_BACKWARD = fault("dx dw", "refused_valid", known="steady")
+UNEXPECTED = "New unexpected failures"
+EXIT_STATUS = {"Regressions": 1, UNEXPECTED: 1, "Lost coverage": 2}
 
 
 @pytest.fixture
@@ -26,17 +32,18 @@ def side(tmp_path):
 
     def write(name, results, stopped="", **fields):
         header = context([]) | {"backend": "toy", "device": "cpu", "spec": "toy"}
-        header |= {"version": {"old": "1.0", "new": "2.0"}[name], "deviations": DEVIATIONS}
+        header |= {"version": "1.0" if name == "old" else "2.0", "deviations": DEVIATIONS}
         writer = Writer(tmp_path / name, header | fields)
         writer.write({"case": f"prelu x={n} w=1"} | r for n, r in enumerate(results) if r)
         writer.finish([], {"stopped": stopped} if stopped else {})
+        return writer.path
 
     return write
 
 
 @pytest.fixture
 def diff(tmp_path):
-    return lambda: compare(merge_runs([tmp_path / "old"]), merge_runs([tmp_path / "new"]))
+    return lambda: compare_places(tmp_path / "old", tmp_path / "new")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +58,11 @@ def diff(tmp_path):
         (WRONG, CRASH, "Regressions"),
         (WRONG, WRONG | {"output": "y dx"}, "Regressions"),
         (WRONG, PASS, "Fixes"),
-        (CRASH, WRONG, "Failures that changed"),
+        (CRASH, WRONG | {"known": "steady"}, "Failures that changed"),
+        (CRASH, WRONG, UNEXPECTED),
+        (WRONG | {"known": "steady"}, WRONG, UNEXPECTED),
+        (WRONG | {"diagnosis": "precision"}, WRONG, UNEXPECTED),
+        (WRONG, WRONG, None),
         (PASS, WRONG | {"known": "erratic"}, "Failures that changed"),
         (WRONG | {"known": "erratic"}, PASS, "Failures that changed"),
         (PASS | {"convention": "q=a"}, PASS | {"convention": "q=b"}, "Changed conventions"),
@@ -59,8 +70,25 @@ def diff(tmp_path):
         (PASS, UNSUPPORTED, "Lost coverage"),
         (WRONG, UNSUPPORTED, "Lost coverage"),
         (PASS, None, "Lost coverage"),
-        (None, WRONG, "Failures in new coverage"),
-        (UNSUPPORTED, CRASH, "Failures in new coverage"),
+        (PASS, {"status": "inconclusive", "message": "?", "valid_call": "prelu"}, "Lost coverage"),
+        (None, WRONG, UNEXPECTED),
+        (UNSUPPORTED, CRASH, UNEXPECTED),
+        (UNSUPPORTED, CRASH | {"known": "steady"}, "Known failures in new coverage"),
+        # Each output has its own verdict.
+        (failing(KNOWN_Y, passed="dx dw"), failing(KNOWN_Y, KNOWN_DW, passed="dx"), "Regressions"),
+        (failing(KNOWN_Y), failing(fault("dx", "wrong_dtype"), KNOWN_Y), "Regressions"),
+        (failing(KNOWN_Y), failing(fault("x", "input_modified"), KNOWN_Y), "Regressions"),
+        (failing(NO_BACKWARD, passed="y"), failing(KNOWN_Y, NO_BACKWARD), "Regressions"),
+        (UNSUPPORTED | {"passed": "y"}, failing(KNOWN_Y), "Regressions"),
+        (
+            failing(fault("y", symptoms="zeros")),
+            failing(fault("y", symptoms="nan_added")),
+            UNEXPECTED,
+        ),
+        (failing(KNOWN_Y, KNOWN_DW), failing(KNOWN_DW, passed="y dx"), "Fixes"),
+        (failing(KNOWN_Y, passed="dx dw"), failing(KNOWN_Y), "Lost coverage"),
+        (UNSUPPORTED | {"passed": "y"}, UNSUPPORTED, "Lost coverage"),
+        (failing(KNOWN_Y, KNOWN_DW), failing(KNOWN_Y, KNOWN_DW), None),
     ],
 )
 def test_each_change_has_one_section(side, diff, old, new, section):
@@ -69,7 +97,113 @@ def test_each_change_has_one_section(side, diff, old, new, section):
     result = diff()
     found = [(change.section, change.cases[0][0]) for change in result.pairs[0].changes]
     assert found == ([(section, "prelu x=1 w=1")] if section else [])
-    assert result.exit_status == (section == "Regressions")
+    assert result.exit_status == EXIT_STATUS.get(section, 0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "version", "status"),
+    [
+        (PASS, failing(KNOWN_Y), "1.0", 0),
+        (PASS, failing(KNOWN_Y), "2.0", 1),
+        (PASS, failing(fault("y")), "1.0", 1),
+        (
+            {"status": "refused_valid", "known": "steady"},
+            failing(NO_BACKWARD, passed="y"),
+            "2.0",
+            0,
+        ),
+        (WRONG | {"known": "steady"}, failing(fault("dx")), "1.0", 0),
+        (WRONG | {"known": "steady"}, failing(fault("dx", error="Other")), "1.0", 1),
+        (PASS | {"error": "E"}, UNSUPPORTED | {"valid_call": "prelu x=1 w=1"}, "2.0", 0),
+        (PASS, UNSUPPORTED, "2.0", 2),
+    ],
+)
+def test_stricter_rules_are_no_fault_of_the_backends(side, diff, old, new, version, status):
+    side("old", [PASS, old])
+    side("new", [PASS, new], version=version, rules=2)
+    assert diff().exit_status == status
+
+
+def test_an_unexpected_failure_of_a_new_backend_counts(side, diff):
+    side("old", [PASS])
+    side("new", [PASS])
+    side("new", [WRONG], backend="added")
+    assert (diff().verdict, diff().exit_status) == ("There is 1 new unexpected failure.", 1)
+
+
+@pytest.mark.parametrize(("old", "new"), [("r", "r/after"), ("r/before", "r")])
+def test_a_folder_inside_the_other_belongs_to_its_own_side(side, tmp_path, old, new):
+    side(old, [PASS])
+    side(new, [WRONG])
+    assert compare_places(tmp_path / old, tmp_path / new).total("Regressions") == 1
+
+
+@pytest.mark.parametrize("copied", ["old", "new"])
+def test_a_copied_run_counts_on_one_side_only(side, diff, tmp_path, copied):
+    paths = {"old": side("old", [PASS], version="2.0"), "new": side("new", [WRONG])}
+    other = tmp_path / ("new" if copied == "old" else "old")
+    shutil.copy(paths[copied], other / "renamed.opconform.jsonl")
+    assert diff().total("Regressions") == 1
+
+
+def test_a_run_is_never_compared_with_itself(side, tmp_path):
+    first, folder = side("r", [PASS], version="1.0"), tmp_path / "r"
+    second = side("r", [WRONG])
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    for old, new in ((folder, folder), (folder, copy), (first, first), (first, copy / first.name)):
+        with pytest.raises(UsageError, match="hold the same runs"):
+            compare_places(old, new)
+    assert compare_places(first, second).exit_status == 1
+
+
+def test_a_folder_with_several_others_inside_is_refused(side, tmp_path):
+    for name, result in {"r": PASS, "r/first": WRONG, "r/second": WRONG}.items():
+        side(name, [result])
+    with pytest.raises(UsageError, match="unclear which to compare"):
+        compare_places(tmp_path / "r", tmp_path / "r/second")
+
+
+def test_passes_that_were_not_rerun_give_no_clean_bill(side, diff):
+    side("old", [PASS, PASS])
+    side("new", [PASS, PASS])
+    side("new", [PASS], profile="one.cases")
+    result = diff()
+    assert (result.pairs[0].compared, result.exit_status) == (1, 2)
+    assert any("1 of 2 cases was not rerun" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        lambda root, value: {"settings": {"mode": value, "release": root}},
+        lambda root, value: {"processor": value},
+        lambda root, value: {"adapter": f"/{root}/{value}/toy.py"},
+    ],
+)
+def test_each_column_faces_the_one_most_like_it(side, diff, setup):
+    side("old", [PASS, PASS], **setup("old", "a"))
+    side("old", [PASS, WRONG], **setup("old", "b"))
+    side("new", [PASS, WRONG], **setup("new", "b"))
+    assert (diff().total("Lost coverage"), diff().exit_status) == (2, 2)
+    side("new", [PASS, WRONG], **setup("new", "a"))
+    assert [pair.totals["Regressions"] for pair in diff().pairs] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "versions", [("2.0rc1", "2.0"), ("2.0.dev3", "2.0a1"), ("2.0", "2.0.post1"), ("r9", "r10")]
+)
+def test_versions_have_packagings_order(side, diff, versions):
+    side("old", [PASS], version=versions[1])
+    side("old", [WRONG], version=versions[0])
+    side("new", [WRONG], version="3.0")
+    assert [pair.name for pair in diff().pairs] == [f"toy {versions[1]} → 3.0 (cpu)"]
+
+
+def test_lost_coverage_can_be_allowed(cli, side):
+    side("old", [PASS, PASS])
+    side("new", [PASS])
+    assert "coverage of 1 check was lost" in cli("diff", "old", "new", status=2).output
+    cli("diff", "old", "new", "--allow-lost-coverage", status=0)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +236,7 @@ def test_a_version_is_compared_with_itself_or_else_the_highest(side, diff):
     for version in ("1.10", "1.9", "1.2"):
         side("old", [PASS], version=version)
     for version in ("1.2", "2.0"):
-        side("new", [PASS], version=version, settings={"tf32": "on"})
+        side("new", [PASS], version=version)
     result = diff()
     assert [pair.name for pair in result.pairs] == ["toy 1.2 → 1.2 (cpu)", "toy 1.10 → 2.0 (cpu)"]
     assert result.notes == ["Old: toy 1.9 (cpu) is not compared."]
@@ -160,7 +294,8 @@ def test_the_command_lists_changes_in_the_terminal_and_in_a_page(cli, side, tmp_
     assert "1 of 2 compared checks regressed." in page
     assert "&lt;b&gt;wrong" in page
     assert "<b>wrong" not in page
-    assert "No change." in cli("diff", "new", "new", "--out", "same", status=0).output
+    side("again", [WRONG, PASS])
+    assert "No change." in cli("diff", "new", "again", "--out", "same", status=0).output
     assert (tmp_path / "same" / "diff.html").exists()
 
 

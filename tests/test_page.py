@@ -6,8 +6,11 @@ import sys
 from urllib.parse import urlencode
 
 import pytest
+from stored_runs import A, B, C, failing, fault, passed, write_run
 
 from opconform import load_results
+from opconform.reports import write_reports
+from opconform.results import UNJUDGED
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -51,6 +54,7 @@ reason = '''{MARKUP}'''
 when = "dtype == 'float16'"
 status = "refused_valid"
 backends = "faulty"
+example = "{REFUSED}"
 link = "javascript:document.title=1"
 """
 VIEWS = ("overview", "matrix", "cases", "conventions", "accuracy")
@@ -104,8 +108,8 @@ def listed(page):
 
 def test_the_first_screen_has_the_counts_and_then_the_findings(visit, results):
     page = visit()
-    passed = load_results(results).query("status == 'pass'")["backend"].value_counts()
-    counts = [passed["faulty"], 1, 2, 1, passed["sound"], 0, 0, 1]
+    passes = load_results(results).query("status == 'pass'")["backend"].value_counts()
+    counts = [passes["faulty"], 1, 2, 1, passes["sound"], 0, 0, 1]
     expect(page.locator("#scores td.count")).to_have_text(list(map(str, counts)))
     expect(page.locator("#findings .badge")).to_have_text(["Wrong value", "Valid call refused"])
     expect(page.locator("#findings a").first).to_contain_text("flipped")
@@ -161,7 +165,7 @@ def test_a_failing_case_shows_its_evidence(visit, results):
     page = visit(view="case", case=FLIPPED)
     row = load_results(results).query("case == @FLIPPED and backend == 'faulty'").iloc[0]
     for text in ("C1 Cross-correlation", row["message"], row["explanation"]):
-        expect(page.locator(".panel dl")).to_contain_text(text)
+        expect(page.locator(".fault dl")).to_contain_text(text)
     expected, actual, wrong = (
         [value for line in row["evidence"][key] for value in line]
         for key in ("expected", "actual", "wrong")
@@ -170,6 +174,44 @@ def test_a_failing_case_shows_its_evidence(visit, results):
     shown = page.locator(".heat td").all_inner_texts()
     assert list(map(float, shown)) == [*expected, *actual, *errors]
     expect(page.locator(".heat .wrong")).to_have_count(3 * sum(wrong))
+
+
+def test_every_fault_of_a_check_has_its_own_status_and_deviation(visit, tmp_path):
+    known = {"narrow": {"kind": "bug", "reason": "dw is always float32."}}
+    excerpt = {"origin": [0], "expected": [[3, 2]], "actual": [[0, 2]], "wrong": [[1, 0]]}
+    faults = [
+        fault("y", evidence=excerpt, unexcused="narrow covers only dw"),
+        fault("dw", "wrong_dtype", known="narrow"),
+    ]
+    rows = [passed(A) | failing(*faults, passed="dx"), passed(B, error="E", valid_call=C)]
+    write_run(tmp_path, rows, deviations=known)
+    write_reports([tmp_path], tmp_path)
+    page = visit(tmp_path, view="cases", status="wrong_dtype")
+    expect(page.locator("#cases td")).to_have_text(["Wrong value +1"])
+    for view in ("cases", "overview"):
+        visit(tmp_path, view=view).locator("#cases td a, #findings a:visible").first.click()
+        expect(page.locator(".fault .badge")).to_have_text(["Wrong value", "Wrong dtype, known"])
+        first, second = page.locator(".fault").all()
+        expect(first).to_contain_text("Not excusednarrow covers only dw")
+        expect(first.locator(".heat")).to_have_count(3)
+        expect(second).to_contain_text("dw is always float32.")
+        expect(page.locator(".panel > dl")).to_contain_text("Rightdx")
+    expect(visit(tmp_path, view="case", case=B).locator(".panel")).to_contain_text(f"valid call{C}")
+
+
+def test_settings_earlier_runs_and_unchecked_cases_can_be_told_apart(visit, tmp_path):
+    write_run(tmp_path, [passed(A), passed(B), passed(C)], settings={"mode": "a"})
+    write_run(tmp_path, [passed(A), passed(B)], settings={"mode": "a"}, shard="1/2")
+    rows = zip((A, B, C), UNJUDGED, strict=True)
+    unjudged = [passed(case, status=status, message="?", valid_call=A) for case, status in rows]
+    write_run(tmp_path, unjudged, settings={"mode": "b"})
+    write_reports([tmp_path], tmp_path)
+    page = visit(tmp_path)
+    page.get_by_text("The cases that are shown from an earlier run").click()
+    expect(listed(page)).to_have_text([C])
+    expect(page.locator("#cases thead small")).to_contain_text(["mode=a", "mode=b"])
+    expect(page.locator("#cases td")).to_have_text(["Passed, earlier run", "Not checked"])
+    expect(listed(visit(tmp_path, view="cases", status="unchecked"))).to_have_count(3)
 
 
 def test_the_drawing_follows_the_geometry(visit):

@@ -6,55 +6,25 @@ import gzip
 import json
 import re
 import shutil
-import warnings
+from functools import partial
 
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
+from stored_runs import A, B, C, failing, fault, load_quietly, passed, write_run, wrong
 
 from opconform import load_results
-from opconform.engine.backend import context
 from opconform.errors import UsageError
-from opconform.findings import group
 from opconform.reports import payload, write_reports
 from opconform.reports.causes import find_causes
 from opconform.reports.conventions import survey
 from opconform.reports.merge import merge_runs
-from opconform.results import Row
-from opconform.store import Writer
-
-A, B, C = (f"prelu x={n} w=1" for n in (1, 2, 3))
-
-
-def passed(case, **fields):
-    return {"case": case, "status": "pass", "clauses": "P1 N1"} | fields
-
-
-def wrong(case, **fields):
-    return passed(case, status="wrong_value", clause="P1", message="y is wrong") | fields
+from opconform.results import UNJUDGED, Row
 
 
 @pytest.fixture
 def store(tmp_path):
-    """Writes a run. `end=None` leaves it as a killed one is left."""
-
-    def write(rows, end=(), folder="results", script="", **fields):
-        header = context([]) | {"backend": "toy", "device": "cpu", "version": "1.0", "spec": "toy"}
-        header |= {"profile": "smoke", "planned": len(rows)} | fields
-        writer = Writer(tmp_path / folder, {k: v for k, v in header.items() if v is not None})
-        writer.write(rows)
-        if end is not None:
-            extra = {"script": script} if script else {}
-            writer.finish([finding | extra for finding in group(rows, header)], dict(end))
-        return writer.path
-
-    return write
-
-
-def load_quietly(*sources, **options):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        return load_results(*sources, **options)
+    return partial(write_run, tmp_path)
 
 
 def unpack(page):
@@ -64,7 +34,7 @@ def unpack(page):
 
 def test_every_field_is_a_column_even_if_no_row_has_it(store):
     table = load_quietly(str(store([passed(A), passed(B, bits=23.5)]).parent))
-    origin = {"backend", "device", "version", "run", "profile"}
+    origin = {"backend", "device", "version", "run", "profile", "column", "earlier"}
     assert set(table) == set(Row.__annotations__) | origin
     assert table[["case", "backend", "version", "known", "composed"]].to_numpy().tolist() == [
         [A, "toy", "1.0", "", False],
@@ -75,21 +45,21 @@ def test_every_field_is_a_column_even_if_no_row_has_it(store):
 
 def test_the_latest_of_overlapping_runs_wins_with_a_warning(store, tmp_path):
     store([wrong(A), passed(B), passed(C)], folder="z")
-    store([passed(A), passed(B)], folder="a", processor="another")
-    with pytest.warns(UserWarning, match="2 rows superseded, 1 of them with another.*processor"):
+    store([passed(A), passed(B), passed(C)], folder="a")
+    with pytest.warns(UserWarning, match="3 rows superseded, 1 of them with another"):
         table = load_results(tmp_path / "a", tmp_path / "z")
     assert sorted(table["case"]) == [A, B, C]
     assert set(table["status"]) == {"pass"}
     assert find_causes(merge_runs([tmp_path]).columns) == []
-    assert len(load_quietly(tmp_path, history=True)) == 5
+    assert len(load_quietly(tmp_path, history=True)) == 6
 
 
 def test_versions_and_devices_are_separate_columns(store, tmp_path):
-    for fields in ({"version": "2.10"}, {"version": "2.9"}, {"device": "cuda"}):
+    for fields in ({"version": "2.10"}, {"version": "2.10rc1"}, {"device": "cuda"}):
         store([passed(A)], **fields)
     assert len(load_quietly(tmp_path)) == 3
     names = [column.name for column in merge_runs([tmp_path]).columns]
-    assert names == ["toy 2.9 (cpu)", "toy 2.10 (cpu)", "toy 1.0 (cuda)"]
+    assert names == ["toy 2.10rc1 (cpu)", "toy 2.10 (cpu)", "toy 1.0 (cuda)"]
 
 
 def test_a_run_counts_once_however_often_it_is_given(store, tmp_path):
@@ -181,7 +151,7 @@ def test_a_huge_finding_crowds_no_other_out_of_the_page(store, tmp_path, monkeyp
     data = unpack(write_reports([tmp_path], tmp_path))
     (column,) = data["columns"]
     assert (len(data["lines"]), len(data["findings"]), len(column["details"])) == (51, 2, 4)
-    assert column["details"]["50"]["message"] == "the rare one"
+    assert column["details"]["50"]["faults"][0]["message"] == "the rare one"
 
 
 def test_conventions_come_from_the_rows(store, tmp_path):
@@ -214,6 +184,59 @@ def test_conventions_come_from_the_rows(store, tmp_path):
         "PReLU dtype": ["TypeError"],
         "stride": ["ValueError", "Crash"],
     }
+
+
+SAME = {"case": "conv x=1x1x8 w=1x1x3 pad=same dilation=2 grad=yes", "clauses": "C1 C10 C12 N1"}
+REFUSED = {"status": "refused_valid", "error": "ValueError"}
+
+
+@pytest.mark.parametrize(
+    ("result", "answers"),
+    [
+        (failing(fault("dx dw", **REFUSED), passed="y"), ["Computed"]),
+        ({"status": "unsupported", "passed": "y", "message": "no gradients"}, ["Computed"]),
+        (failing(fault("dx dw", **REFUSED), fault("y")), ["Wrong value"]),
+        (failing(fault("y", **REFUSED)), ["Refused"]),
+        (REFUSED, []),  # Release 0.1.0 did not say which pass.
+    ],
+)
+def test_the_forward_pass_answers_for_a_feature(store, tmp_path, result, answers):
+    store([SAME | result])
+    assert [
+        t.answer.text for entry in survey(merge_runs([tmp_path])) for t in entry.of(0)
+    ] == answers
+
+
+def test_each_algorithm_has_its_own_words(store, tmp_path):
+    choices = {A: "fft", B: "winograd", C: "winograd_or_fft"}
+    store([passed(case, convention=f"algorithm={choice}") for case, choice in choices.items()])
+    (entry,) = survey(merge_runs([tmp_path]))
+    assert {tally.example: tally.answer.text for tally in entry.of(0)} == {
+        A: "As large as an FFT kernel's",
+        B: "As large as a Winograd kernel's",
+        C: "As large as a Winograd or FFT kernel's",
+    }
+
+
+@pytest.mark.parametrize("status", UNJUDGED)
+def test_a_case_without_a_verdict_is_not_checked(store, tmp_path, status):
+    store([passed(A), passed(B, status=status, message="it slipped", clauses="E1", valid_call=A)])
+    merged = merge_runs([tmp_path])
+    assert merged.columns[0].counts["unchecked"] == 1
+    assert re.search("is incomplete: on 1 case, .*it slipped", *merged.problems)
+    assert survey(merged) == []
+
+
+def test_the_csv_lists_every_fault(store, tmp_path):
+    known = {"k": {"kind": "bug", "reason": "It is known."}}
+    both = failing(fault("y"), fault("dw", "wrong_dtype", known="k"), passed="dx")
+    store([passed(A) | both, passed(B)], deviations=known)
+    write_reports([tmp_path], tmp_path)
+    table = pd.read_csv(tmp_path / "results.csv", keep_default_na=False)
+    assert table[["faults", "passed"]].to_numpy().tolist() == [
+        ["wrong_value in y (unexpected); wrong_dtype in dw (known: k)", "dx"],
+        ["", ""],
+    ]
 
 
 def test_layers_that_were_not_checked_are_listed(store, tmp_path):

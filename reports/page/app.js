@@ -6,7 +6,7 @@ function filterFindings() {
   const matched = new Set();
   const [columns, meets] = [shownColumns(), checkFilter()];
   for (const index of isFiltered() ? matchingCases() : []) {
-    for (const column of columns) if (meets(column, index)) matched.add(outcomeOf(column, index).finding);
+    for (const column of columns) if (meets(column, index)) outcomeOf(column, index).findings.forEach((n) => matched.add(n));
   }
   const items = [...byId("findings").children];
   items.forEach((item, finding) => {
@@ -81,9 +81,8 @@ offer("op", distinct(operatorOf));
 offer("dtype", distinct(dtypeOf));
 offer("status", [
   ["unexpected", "Unexpected"], ["known", "Known"], ["passed", "Passed"], ["unsupported", "Unsupported"],
-  ...[...data.failures, "adapter_error"]
-    .filter((status) => outcomes.some((outcome) => outcome.status === status))
-    .map((status) => [status, data.words[status]]),
+  ...[["unchecked", "Not checked"], ["earlier", "From an earlier run"], ...data.failures.map((status) => [status, data.words[status]])]
+    .filter(([status]) => outcomes.some((outcome) => hasStatus(outcome, status))),
 ]);
 
 let typing;

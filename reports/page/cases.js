@@ -19,7 +19,8 @@ function ranked(cases) {
 }
 
 const statusWords = (outcome) =>
-  data.words[outcome.status] + (kindOf(outcome) === "known" ? ", known" : "");
+  data.words[outcome.status] + (kindOf(outcome) === "known" ? ", known" : "")
+  + (outcome.earlier ? ", earlier run" : "");
 
 function caseRow(index) {
   const line = data.lines[index];
@@ -28,7 +29,7 @@ function caseRow(index) {
     const outcome = outcomeOf(column, index);
     return html("td", { "data-label": column.shortName }, outcome
       ? html("a", { class: `mark ${outcome.kind}`, href: caseLink(index, column), title: outcome.convention },
-        statusWords(outcome))
+        statusWords(outcome), outcome.faults.length > 1 && ` +${outcome.faults.length - 1}`)
       : html("small", {}, "not run"));
   });
   return html("tr", {},

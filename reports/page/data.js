@@ -11,6 +11,8 @@ const data = await unpack(byId("payload").textContent);
 const labels = new Map(data.labels);
 const ran = data.columns.filter((column) => column.outcomeOf.length);
 
+const wordsOf = (text = "") => text.split(" ").filter(Boolean);
+
 /** Worst first. */
 const KINDS = ["unexpected", "known", "unchecked", "unsupported", "passed"];
 const isFailure = (outcome) => data.failures.includes(outcome.status);
@@ -26,7 +28,9 @@ for (const column of ran) {
   column.caseSteps.forEach((step, row) => (column.rowOf[(index += step)] = row));
   for (const outcome of column.outcomes) {
     outcome.kind = kindOf(outcome);
-    outcome.choices = outcome.convention.split(" ").filter(Boolean).map((text) => text.split("="));
+    outcome.faults = JSON.parse(outcome.faults);
+    outcome.findings = wordsOf(outcome.findings).map(Number);
+    outcome.choices = wordsOf(outcome.convention).map((text) => text.split("="));
   }
 }
 
@@ -39,8 +43,12 @@ function outcomeOf(column, index) {
 /** All that the page holds on one check. */
 function resultOf(column, index) {
   const row = column.rowOf[index];
-  const numbers = { ratio: column.ratio[row], bits: column.bits[row] };
-  return { case: data.lines[index], ...outcomeOf(column, index), ...numbers, ...column.details[row] };
+  const [outcome, detail] = [outcomeOf(column, index), column.details[row]];
+  const faults = outcome.faults.map((fault, n) => ({ ...fault, ...detail?.faults[n] }));
+  return {
+    case: data.lines[index], ...outcome, faults, message: faults[0]?.message ?? outcome.message,
+    ratio: column.ratio[row], bits: column.bits[row], valid_call: column.validCalls[row], padding: detail?.padding,
+  };
 }
 
 /** Backends disagree if they differ in status, or in their answer to one open question. */

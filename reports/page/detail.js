@@ -12,27 +12,52 @@ function noteOn(result) {
   ].filter(Boolean).join("; ");
 }
 
-function factsOn(result, column, finding) {
-  const clause = data.clauses[result.clause];
-  const deviation = result.known && column.deviations[result.known];
+const factList = (facts) =>
+  html("dl", {}, Object.entries(facts).map(([name, value]) => value && [html("dt", {}, name), html("dd", {}, value)]));
+
+function deviationWords(id, column) {
+  const deviation = id && column.deviations[id];
   const upstream = /^https?:\/\//.test(deviation?.link) && html("a", { href: deviation.link, rel: "noreferrer" }, deviation.link);
-  const facts = {
-    Clause: clause && [html("b", {}, `${clauseName(result.clause)}. `), clause.text, html("small", {}, clause.source)],
-    [result.status === "unsupported" ? "Reason" : "Seen"]: noteOn(result),
-    Diagnosis: result.explanation,
+  return deviation && [deviation.reason, html("small", {}, [deviation.kind, id, deviation.where].filter(Boolean).join(" · "), " ", upstream)];
+}
+
+/** One fault, with its own status, deviation and evidence. A check's only fault needs no heading. */
+function faultSection(fault, column, alone) {
+  const clause = data.clauses[fault.clause];
+  return html("section", { class: "fault" },
+    !alone && html("h3", {}, badge(fault), " ", fault.output && `in ${wordsOf(fault.output).join(", ")}`),
+    factList({
+      Clause: clause && [html("b", {}, `${clauseName(fault.clause)}. `), clause.text, html("small", {}, clause.source)],
+      Output: alone && wordsOf(fault.output).join(", "),
+      Seen: [noteOn(fault), fault.incidental && "in a further call that the diagnosis made"].filter(Boolean).join("; "),
+      Diagnosis: fault.explanation,
+      Symptoms: [...wordsOf(fault.symptoms), !alone && Number.isFinite(fault.bits) && `${fault.bits} effective bits`].filter(Boolean).join(", "),
+      Known: deviationWords(fault.known, column),
+      "Not excused": fault.unexcused,
+      Omitted: (!fault.message || (fault.status === "wrong_value" && !fault.evidence))
+        && "This page does not hold all its details. The command below shows them.",
+    }),
+    fault.evidence && heatMaps(fault));
+}
+
+/** What holds for the check as a whole. */
+function factsOn(result, column, findings) {
+  const label = { unsupported: "Reason", unchecked: "Not checked" }[kindOf(result)] ?? "Seen";
+  return factList({
+    [isFailure(result) ? "Notes" : label]: noteOn(isFailure(result) ? { ...result, message: "", error: "" } : result),
+    Right: wordsOf(result.passed).join(", "),
+    "Nearest valid call": result.valid_call && html("code", {}, result.valid_call),
     Accuracy: [
       Number.isFinite(result.ratio) && `the worst error is ${brief(result.ratio)} × its bound`,
       Number.isFinite(result.bits) && `${result.bits} effective bits`,
     ].filter(Boolean).join("; "),
     Intermittent: result.intermittent && `Alone in a fresh worker: ${data.words[result.retry]?.toLowerCase()}`,
-    Known: deviation && [deviation.reason, html("small", {}, `${deviation.kind} · ${result.known} `, upstream)],
-    Needs: finding?.needs?.join(", "),
-    Finding: finding && state.view !== "finding"
-      && html("a", { href: findingLink(finding) }, `${counted(finding.cases, "check")} with this cause`),
-    Omitted: isFailure(result) && (!result.message || (result.status === "wrong_value" && !result.evidence))
-      && "To keep this page small, its details are left out. The results files have them, as does the command below.",
-  };
-  return html("dl", {}, Object.entries(facts).map(([name, value]) => value && [html("dt", {}, name), html("dd", {}, value)]));
+    "Earlier run": result.earlier && "The latest runs did not judge this case again.",
+    "Known elsewhere": result.elsewhere && wordsOf(result.elsewhere).map((id) => deviationWords(id, column) ?? id),
+    Needs: findings[0]?.needs?.join(", "),
+    Finding: findings.length && state.view !== "finding" && findings.map((finding) =>
+      html("div", {}, html("a", { href: findingLink(finding), title: finding.title }, `${counted(finding.cases, "check")} with this cause`))),
+  });
 }
 
 function reproduction(result, column, finding) {
@@ -49,13 +74,13 @@ function reproduction(result, column, finding) {
   ];
 }
 
-function panel(result, column, finding, title) {
+function panel(result, column, findings, title) {
   return html("article", { class: "card panel" },
     html("h2", {}, title, " ", badge(result)),
-    factsOn(result, column, finding),
-    result.evidence && heatMaps(result),
+    factsOn(result, column, findings),
+    result.faults.map((fault) => faultSection(fault, column, result.faults.length === 1)),
     windowsFigure(result),
-    reproduction(result, column, finding));
+    reproduction(result, column, findings[0]));
 }
 
 function caseView() {
@@ -66,7 +91,13 @@ function caseView() {
   const chosen = columns.find((column) => column.name === state.on)
     ?? columns.reduce((a, b) => (badness(b) < badness(a) ? b : a));
   const result = resultOf(chosen, index);
-  const finding = data.findings[result.finding];
+  const findings = result.findings.map((n) => data.findings[n]);
+  // A finding keeps the details of its smallest case, even where the page has no room for others.
+  const shown = findings.find(({ smallest }) => smallest.case === result.case);
+  if (shown?.faults.length === result.faults.length) {
+    result.faults = result.faults.map((fault, n) => ({ ...shown.faults[n], ...fault }));
+    result.padding ??= shown.smallest.padding;
+  }
   const rows = columns.map((column) => html("li", { "aria-current": column === chosen && "true" },
     html("a", { href: caseLink(index, column) }, column.name),
     badge(outcomeOf(column, index)),
@@ -78,7 +109,7 @@ function caseView() {
     lead: [labels.get(state.case), clausesOf(index).map(clauseName).join(" · ")].filter(Boolean).join(". "),
     body: [
       html("ul", { id: "results", class: "card list" }, rows),
-      panel(finding?.smallest.case === result.case ? { ...finding.smallest, ...result } : result, chosen, finding, chosen.name),
+      panel(result, chosen, findings, chosen.name),
     ],
   };
 }
@@ -93,6 +124,6 @@ function findingView() {
     title: finding.title,
     style: "sentence",
     lead: [`${column.name} fails `, html("a", { href: cases }, counted(finding.cases, "check")), " in this way. This is the smallest case."],
-    body: panel(finding.smallest, column, finding, html("code", {}, finding.smallest.case)),
+    body: panel({ ...finding.smallest, faults: finding.faults }, column, [finding], html("code", {}, finding.smallest.case)),
   };
 }

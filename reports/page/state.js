@@ -17,6 +17,10 @@ const caseLink = (index, column) => link({ view: "case", case: data.lines[index]
 const shownColumns = () => ran.filter((column) => !state.backend || column.name === state.backend);
 const isFiltered = () => [...CONTROLS, ...DRILLS].some((key) => state[key]);
 
+const hasStatus = (outcome, status) =>
+  status === outcome.kind || status === outcome.status || (status === "earlier" && outcome.earlier)
+  || outcome.faults.some((fault) => fault.status === status);
+
 /** A test of one check against the filters that depend on its result. */
 function checkFilter() {
   const { status, finding, clause } = state;
@@ -24,23 +28,23 @@ function checkFilter() {
   return (column, index) => {
     const outcome = outcomeOf(column, index);
     return Boolean(outcome)
-      && (!status || status === outcome.kind || status === outcome.status)
-      && (!finding || finding === data.findings[outcome.finding]?.key)
-      && (!clause || clause === outcome.clause || clausesOf(index).includes(clause))
+      && (!status || hasStatus(outcome, status))
+      && (!finding || outcome.findings.some((n) => data.findings[n].key === finding))
+      && (!clause || outcome.faults.some((fault) => fault.clause === clause) || clausesOf(index).includes(clause))
       && words.every((word) => mentions(column, index, outcome, word));
   };
 }
 
 function mentions(column, index, outcome, word) {
   const lower = (...texts) => texts.join("\n").toLowerCase();
-  const finding = data.findings[outcome.finding];
-  outcome.text ??= lower(column.name, outcome.status, data.words[outcome.status], outcome.known,
-    outcome.error, outcome.convention, outcome.message, finding?.title, finding?.needs);
+  outcome.text ??= lower(column.name, outcome.convention, outcome.message,
+    [outcome, ...outcome.faults].map(({ status, known, error }) => [status, data.words[status], known, error]),
+    outcome.findings.map((n) => [data.findings[n].title, data.findings[n].needs]));
   const line = data.lines[index];
   if (line.includes(word) || outcome.text.includes(word)) return true;
   const detail = column.details[column.rowOf[index]];
   return Boolean(detail || labels.size)
-    && lower(detail?.message, detail?.explanation, labels.get(line)).includes(word);
+    && lower(detail?.faults.map((fault) => [fault.message, fault.explanation]), labels.get(line)).includes(word);
 }
 
 /** The cases on which at least one of the chosen backends meets the filters. */

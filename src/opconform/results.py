@@ -16,6 +16,8 @@ FAILURES = (
     "refused_valid",
     "wrong_error",
 )
+#: The statuses that are a verdict on the backend, worst first.
+JUDGED = (*FAILURES, "pass")
 #: The adapter's own code failed.
 ADAPTER_ERROR = "adapter_error"
 #: opconform's own code failed.
@@ -117,8 +119,11 @@ class Header(TypedDict, total=False):
     id: str
     started: str
     opconform: str
+    rules: int  # the edition of the rules of judgement; release 0.1.0 stored none
     backend: Required[str]
     spec: str  # what to pass to --backend
+    adapter: str  # the absolute path of an adapter that is given as a file or a module
+    adapter_digest: str  # of that file's contents
     device: Required[str]
     version: str
     device_name: str
@@ -129,6 +134,7 @@ class Header(TypedDict, total=False):
     profile: str
     shard: str
     planned: int
+    deselected: int  # the cases of the profile or shard that pytest was told to leave out
     unchecked: dict[str, str]  # a model's layers that no case expresses, with the reasons
     clauses: dict[str, CitedClause]  # by id
     deviations: dict[str, CitedDeviation]  # by id

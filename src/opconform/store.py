@@ -32,7 +32,7 @@ class Writer:
         header["started"] = now.isoformat(timespec="microseconds")
         header["id"] = f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
         words = f"{header['id']}-{header['backend']}-{header['device']}"
-        name = "".join(c if c.isalnum() else "-" for c in words)[:120]
+        name = "".join(c if c.isascii() and c.isalnum() else "-" for c in words)[:120]
         self.path = folder / f"{name}{SUFFIX}"
         self.write([{"run": header}])
 
@@ -53,6 +53,10 @@ class Writer:
 
 def read_runs(places: Iterable[Path]) -> Iterator[Run]:
     """Every run under these folders (or in these files), each once, in order of their names."""
+    return map(read_run, find_files(places))
+
+
+def find_files(places: Iterable[Path]) -> list[Path]:
     paths: dict[str, Path] = {}
     for place in places:
         found = [place] if place.is_file() else list(place.rglob(f"*{SUFFIX}"))
@@ -62,10 +66,25 @@ def read_runs(places: Iterable[Path]) -> Iterator[Run]:
             raise UsageError(
                 f"no results in {place}" if place.exists() else f"{place} does not exist"
             )
-        # A name is unique to its run. Of two copies, the longer was taken later.
-        for path in found:
-            paths[path.name] = max(path, paths.get(path.name, path), key=lambda p: p.stat().st_size)
-    return (read_run(paths[name]) for name in sorted(paths))
+        # Of two copies, the longer was taken later.
+        for path in sorted(found):
+            key = run_id(path)
+            paths[key] = max(paths.get(key, path), path, key=lambda p: p.stat().st_size)
+    return sorted(paths.values(), key=lambda path: path.name)
+
+
+def run_id(path: Path) -> str:
+    """What a file shares with its copies, under whatever name, and with no other."""
+    try:
+        with path.open("rb") as file:
+            header = _record(file.readline()).get("run")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    return _id(header) if _sound_header(header) else path.name
+
+
+def _id(header: Header) -> str:
+    return header.get("id") or f"{header.get('started')}-{header['backend']}-{header['device']}"
 
 
 def read_run(path: Path) -> Run:
@@ -88,6 +107,7 @@ def read_run(path: Path) -> Run:
         stopped = f"the first line of {path} is damaged, so its {len(lines)} others cannot be used"
         nameless = Header(backend=path.name, device="unknown", id=path.name)
         return Run(nameless, end=End(stopped=stopped))
+    header["id"] = _id(header)
     run, damaged = Run(header), []
     pending: dict[str, Row] = {}
     for number, line in enumerate(lines, 2):

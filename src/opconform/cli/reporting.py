@@ -1,5 +1,6 @@
 """`report` and `diff`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,13 +39,19 @@ def diff(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where to write diff.html. Default: NEW.")
     ] = None,
+    allow_lost_coverage: Annotated[
+        bool,
+        Option("--allow-lost-coverage", help="Let NEW leave out cases and backends that OLD has."),
+    ] = False,
 ) -> None:
-    """List what changed between two sets of results. Exits 1 on a regression."""
-    from opconform.reports.diff import compare
-    from opconform.reports.document import write_page
-    from opconform.reports.merge import merge_runs
+    """List what changed between two sets of results.
 
-    result = compare(merge_runs([old]), merge_runs([new]))
+    Exits 1 if something new is wrong, and 2 if a regression could be hidden.
+    """
+    from opconform.reports.diff import compare_places
+    from opconform.reports.document import write_page
+
+    result = replace(compare_places(old, new), allow_lost=allow_lost_coverage)
     for pair in result.pairs:
         _show_pair(pair)
     for note in result.notes:

@@ -26,6 +26,8 @@ from opconform.results import Header, Row
 #: Each framework keeps its own thread count, since that selects kernels. But idle threads must
 #: sleep rather than spin, and the reference's BLAS needs none: the workers already fill the cores.
 QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_NUM_THREADS": "1"}
+#: Otherwise a print in an adapter could raise, which would pass for the backend's refusal.
+ANY_TEXT = {"PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
 def context(deviations: Sequence[Deviation]) -> Any:
@@ -52,6 +54,8 @@ class Backend:
     def __init__(self, spec: str, deviations: Sequence[Path] | None = ()) -> None:
         """`deviations` are files to read besides the adapter's own. None switches them all off."""
         self.spec, self.name = spec, registry.name_of(spec)
+        #: The header's fields that say which adapter this is.
+        self.identity: Any = {"spec": spec} | registry.origin(spec)
         self._pipe, far_end = Pipe()
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115  Closed in `close`.
         self._host = subprocess.Popen(
@@ -60,7 +64,7 @@ class Backend:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=self._stderr,
-            env=QUIET_THREADS | dict(os.environ),
+            env=QUIET_THREADS | dict(os.environ) | ANY_TEXT,
             start_new_session=True,  # Ctrl-C is for the main process, which then closes this one.
         )
         far_end.close()
@@ -91,7 +95,7 @@ class Backend:
     def describe(self, device: str) -> tuple[Header, list[Deviation]]:
         """The header of a run on this device, and the deviations that apply there."""
         header, deviations = self._ask("describe", device)
-        return header | context(deviations) | {"spec": self.spec}, deviations
+        return header | context(deviations) | self.identity, deviations
 
     def check(
         self,

@@ -16,12 +16,14 @@ from opconform.store import Writer
 #: A backend whose first checks all end like this is hopeless, if many more are to come.
 HOPELESS = {"crash": 20, "timeout": 4, ADAPTER_ERROR: 20}
 MANY = 100
+#: Raise it when a sound change of ours can alter verdicts, so that `diff` blames no backend.
+RULES = 2
 
 
 class Recorder:
     def __init__(self, header: Header, plan: Plan, planned: int) -> None:
         self.run = Run(header.copy())
-        self.run.header.update({"profile": plan.profile, "planned": planned})
+        self.run.header.update({"profile": plan.profile, "planned": planned, "rules": RULES})
         if plan.shard:
             self.run.header["shard"] = plan.shard
         if plan.unchecked:

@@ -5,6 +5,7 @@ import pkgutil
 import shlex
 import sys
 from functools import cache
+from hashlib import sha256
 from importlib import import_module
 from importlib.metadata import EntryPoint, distributions, entry_points
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -76,6 +77,25 @@ def name_of(spec: str) -> str:
 
 def absolute(spec: str) -> str:
     return str(Path(spec).absolute()) if spec.partition(":")[0].endswith(".py") else spec
+
+
+def origin(spec: str) -> dict[str, str]:
+    """The header's fields that tell adapters of one name apart. Installed ones need none."""
+    if not (path := _source(spec)):
+        return {}
+    return {"adapter": str(path), "adapter_digest": sha256(path.read_bytes()).hexdigest()[:16]}
+
+
+def _source(spec: str) -> Path | None:
+    """The file that `load` will import. Importing even its package here could start a framework."""
+    place, _, attribute = spec.partition(":")
+    if place.endswith(".py"):
+        return Path(place).resolve()
+    # Unlike this process, the one that imports has no script's folder at the head of its path.
+    folders = [*sys.path[not sys.flags.safe_path :], "."] if attribute else []
+    stem = place.replace(".", "/")
+    files = (Path(folder, stem + end) for folder in folders for end in ("/__init__.py", ".py"))
+    return next((file.resolve() for file in files if file.is_file()), None)
 
 
 @cache  # A forked worker finds it loaded.

@@ -40,7 +40,7 @@ def open_targets(plan: Plan, stack: ExitStack) -> Iterator[Target]:
             backends[spec] = error
     names = Counter(backend.name for backend in backends.values() if isinstance(backend, Backend))
     if twins := [name for name, count in names.items() if count > 1]:
-        raise UsageError(f"two backends are called {twins[0]}: rename a file or a class")
+        raise UsageError(f"two backends are called {twins[0]}: rename one, or run them apart")
     offered = set()
     for spec, backend in backends.items():
         for target in _targets(spec, backend, plan):
@@ -56,13 +56,18 @@ def _targets(spec: str, backend: Backend | BackendError, plan: Plan) -> Iterator
     try:
         if isinstance(backend, BackendError):
             raise backend
-        for device in plan.devices or backend.devices:
+        for device in dict.fromkeys(plan.devices or backend.devices):
             if device in backend.devices:
                 header, deviations = backend.describe(device)
                 yield Target(header, backend, deviations)
             elif plan.backends:
                 problem = f"it has no {device} device, only {', '.join(backend.devices)}"
-                yield Target(Header(backend=backend.name, device=device), problem=problem)
+                yield _unstarted(spec, backend, device, problem)
     except BackendError as error:
-        name = backend.name if isinstance(backend, Backend) else spec
-        yield Target(Header(backend=name, device=device), problem=str(error))
+        yield _unstarted(spec, backend, device, str(error))
+
+
+def _unstarted(spec: str, backend: Backend | BackendError, device: str, problem: str) -> Target:
+    if isinstance(backend, BackendError):
+        return Target(Header(backend=spec, device=device), problem=problem)
+    return Target(Header(backend=backend.name, device=device) | backend.identity, problem=problem)
