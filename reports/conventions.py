@@ -9,6 +9,7 @@ import pandas as pd
 
 from opconform.reports import lines
 from opconform.reports.column import Column
+from opconform.reports.excerpts import faults_with_excerpt
 from opconform.reports.merge import ABSENT, Merged
 from opconform.reports.questions import (
     ERRORS,
@@ -21,7 +22,7 @@ from opconform.reports.questions import (
     variant,
 )
 from opconform.reports.wording import STATUS_WORDS
-from opconform.results import FAILURES, UNJUDGED, Fault, Row, faults
+from opconform.results import FAILURES, UNJUDGED, Fault, Row
 
 _COMPOSED = ", using a second call"
 
@@ -97,7 +98,7 @@ def _answers(
 ) -> Iterator[tuple[str, Answer, Any]]:
     """Each question, its answer, and the part of the check that gave it."""
     first, exact = row.clauses.partition(" ")[0], lines.exact(row.case)
-    found = faults(failure) if failure else []
+    found = faults_with_excerpt(failure) if failure else []
     forward = _forward_pass(row, found)
     named = dict(_conventions(forward or row, exact)) if row.convention else {}
     yield from ((name, answer, forward or row) for name, answer in named.items())
@@ -120,11 +121,11 @@ def _answers(
 
 def _forward_pass(row: Any, found: list[Fault]) -> Any:
     """The row as if no gradients had been asked for, or None if it does not tell."""
+    for fault in found:
+        if "y" in fault.get("output", "").split() or fault["status"] == "accepted_invalid":
+            return _part(row, fault)
     if "y" in row.passed.split():
         return _part(row, Fault(status="pass"))
-    for fault in found:
-        if "y" in fault.get("output", "").split():
-            return _part(row, fault)
     # Release 0.1.0 did not say which pass was refused, crashed or was unsupported.
     unplaced = row.status in ("crash", "timeout", "refused_valid", "unsupported")
     if (found and row.output) or (unplaced and lines.value(row.case, "grad")):
@@ -155,7 +156,7 @@ def _kind(row: Any) -> str:
 
 
 def _outcome(row: Any, computed: str) -> Answer:
-    if row.error:
+    if row.error and row.status not in ("crash", "unsupported"):
         text = "Refused"
     elif row.status == "pass":
         text = computed + _COMPOSED * row.composed

@@ -17,6 +17,7 @@ import pandas as pd
 
 from opconform.explain import command
 from opconform.reports.causes import Cause
+from opconform.reports.excerpts import faults_with_excerpt
 from opconform.reports.merge import Merged
 from opconform.reports.wording import STATUS_WORDS
 from opconform.results import FAILURES, Fault, faults
@@ -57,7 +58,7 @@ def pack(merged: Merged, causes: list[Cause]) -> str:
         "columns": columns,
         "findings": [
             {**cause.finding, "cases": len(cause.finding["cases"])}
-            | {"faults": faults(cause.finding["smallest"])}
+            | {"faults": faults_with_excerpt(cause.finding["smallest"])}
             | {"key": cause.key, "column": cause.column, "kind": cause.kind}
             for cause in causes
         ],
@@ -128,7 +129,7 @@ def _details(merged: Merged, causes: list[Cause]) -> Iterator[tuple[int, int, di
     excerpts = 0
     for index, case in islice(turns, MESSAGES):
         row, details = merged.columns[index].failures[case], []
-        for fault in faults(row):
+        for fault in faults_with_excerpt(row):
             excerpts += "evidence" in fault
             details.append(_chosen(fault, _DETAIL + ("evidence",) * (excerpts <= EXCERPTS)))
         yield index, places[index][case], {"faults": details, "padding": row.get("padding")}

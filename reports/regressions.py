@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from opconform.reports.excerpts import faults_with_excerpt
 from opconform.results import FAILURES, JUDGED, Fault, Header, Row, faults
 
 REGRESSIONS = "Regressions"
@@ -47,13 +48,13 @@ class Comparison:
         return self.rules_changed and bool(version) and self.old.get("version") == version
 
     def gravest_step(self, old: Row, new: Row) -> Step | None:
-        steps = (step for fault in faults(new) for step in self._steps(old, fault))
+        steps = (step for fault in faults_with_excerpt(new) for step in self._steps(old, fault))
         return min(steps, key=lambda step: _GRAVEST_FIRST.index(step.section), default=None)
 
     def _steps(self, old: Row, fault: Fault) -> Iterator[Step]:
         for output in fault.get("output", "").split() or [""]:
-            earlier = [other for other in faults(old) if _same_place(other, fault, output)]
-            if earlier:
+            earlier = [f for f in faults_with_excerpt(old) if _same_place(f, fault, output)]
+            if earlier and output not in old.get("passed", "").split():
                 before = min(earlier, key=lambda other: other["status"] != fault["status"])
                 if section := self._changed(before, fault):
                     yield Step(section, before["status"], fault, "known" in before)

@@ -197,6 +197,7 @@ REFUSED = {"status": "refused_valid", "error": "ValueError"}
         ({"status": "unsupported", "passed": "y", "message": "no gradients"}, ["Computed"]),
         (failing(fault("dx dw", **REFUSED), fault("y")), ["Wrong value"]),
         (failing(fault("y", **REFUSED)), ["Refused"]),
+        (failing(fault("", "accepted_invalid"), passed="y dx dw"), ["Returns a result"]),
         (REFUSED, []),  # Release 0.1.0 did not say which pass.
     ],
 )

@@ -22,7 +22,7 @@ function deviationWords(id, column) {
 }
 
 /** One fault, with its own status, deviation and evidence. A check's only fault needs no heading. */
-function faultSection(fault, column, alone) {
+function faultSection(fault, column, place, alone) {
   const clause = data.clauses[fault.clause];
   return html("section", { class: "fault" },
     !alone && html("h3", {}, badge(fault), " ", fault.output && `in ${wordsOf(fault.output).join(", ")}`),
@@ -34,7 +34,7 @@ function faultSection(fault, column, alone) {
       Symptoms: [...wordsOf(fault.symptoms), !alone && Number.isFinite(fault.bits) && `${fault.bits} effective bits`].filter(Boolean).join(", "),
       Known: deviationWords(fault.known, column),
       "Not excused": fault.unexcused,
-      Omitted: (!fault.message || (fault.status === "wrong_value" && !fault.evidence))
+      Omitted: (!fault.message || (place === 0 && fault.status === "wrong_value" && !fault.evidence))
         && "This page does not hold all its details. The command below shows them.",
     }),
     fault.evidence && heatMaps(fault));
@@ -78,7 +78,7 @@ function panel(result, column, findings, title) {
   return html("article", { class: "card panel" },
     html("h2", {}, title, " ", badge(result)),
     factsOn(result, column, findings),
-    result.faults.map((fault) => faultSection(fault, column, result.faults.length === 1)),
+    result.faults.map((fault, place) => faultSection(fault, column, place, result.faults.length === 1)),
     windowsFigure(result),
     reproduction(result, column, findings[0]));
 }

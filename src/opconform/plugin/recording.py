@@ -61,12 +61,11 @@ class Recording:
         runs = [self._finish(*entry) for entry in self.recorders.values()]
         if not runs and (not self.asked or session.config.option.collectonly):
             return
-        unjudged = sum(row["status"] in UNJUDGED for run in runs for row in run.rows)
-        if unjudged:
+        if unjudged := sum(row["status"] in UNJUDGED for run in runs for row in run.rows):
             self.notes.append(f"{counted(unjudged, 'case')} could not be checked")
         if nothing_checked(runs):
             self.notes.append("no check was executed")
-        if (unjudged or exit_status(runs) == 2) and session.exitstatus not in _BROKEN:
+        if exit_status(runs) == 2 and session.exitstatus not in _BROKEN:
             session.exitstatus = 2
         if runs and self.out:
             self._report(self.out)
