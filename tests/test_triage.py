@@ -6,6 +6,7 @@ import pytest
 from kernels import write_adapter
 
 from opconform import parse_case
+from opconform.conditions import condition
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import run_cases
@@ -51,7 +52,8 @@ def test_neither_lucky_data_nor_a_remainder_stops_the_shrinking(tmp_path, x):
     line = f"prelu x={x} w={x.split('x')[1]}"
     (found,) = findings(write_adapter(tmp_path, members=TAIL), [line])
     assert found["smallest"]["case"].startswith("prelu x=1x9 w=9")
-    assert found["when"] == "op == 'prelu' and w != (1,) and in_channels >= 8"
+    assert found["when"].startswith("op == 'prelu' and w != (1,) and in_channels >= 8")
+    assert not condition(found["when"])(parse_case("prelu x=1x16 w=16"))
 
 
 def test_a_diagnosis_cites_the_clause_that_it_breaks(tmp_path):

@@ -15,6 +15,8 @@ from opconform.suites.design.levels import band, vector_fit, which
 Change = dict[str, Any]
 #: Makes a length smaller or larger.
 Scale = Callable[[int], int]
+#: Chooses one of two values.
+Pick = Callable[[Any, Any], Any]
 
 #: The most elements in a tensor, and how often each limit is used. Few faults need a large case.
 ELEMENT_LIMITS = {2_000: 0.6, 8_000: 0.33, 80_000: 0.07}
@@ -79,6 +81,14 @@ class Family(ABC):
     def another_axis(self, case: Case) -> Change:
         return {"x": (*case.x[:2], 2, *case.size)}
 
+    def mixed(self, case: Case, other: Case, pick: Pick) -> Change:
+        """Each size and argument from one case or the other. The rank is the first one's."""
+        leading = mixed_axes(case.x[:2], other.x[:2], pick)
+        return {
+            "x": leading + mixed_axes(case.size, other.size, pick),
+            "options": {key: pick(case.options[key], other.options[key]) for key in case.options},
+        }
+
     def draw(self, dice: Dice, degenerate: bool = False) -> Case:
         """A case that has a result and is quick to check."""
         limit = dice.weighted(ELEMENT_LIMITS)
@@ -114,3 +124,10 @@ def with_item(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...
 
 def without_item(values: tuple[Any, ...], index: int) -> tuple[Any, ...]:
     return values[:index] + values[index + 1 :]
+
+
+def mixed_axes(values: tuple[Any, ...], others: tuple[Any, ...], pick: Pick) -> tuple[Any, ...]:
+    """Axes are matched from the last. Those that `others` lacks stay as they are."""
+    alone = max(len(values) - len(others), 0)
+    pairs = zip(values[alone:], others[len(others) - len(values) + alone :], strict=True)
+    return (*values[:alone], *(pick(*pair) for pair in pairs))

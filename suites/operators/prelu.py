@@ -5,7 +5,7 @@ from math import prod
 
 from opconform.case import Case
 from opconform.suites.design.dice import Dice
-from opconform.suites.design.family import Change, Family, Scale
+from opconform.suites.design.family import Change, Family, Pick, Scale
 from opconform.suites.design.levels import band, vector_fit, which
 from opconform.syntax import make_case
 
@@ -82,6 +82,12 @@ class PReLU(Family):
     def rechannelled(self, case: Case, scale: Scale) -> Iterator[Change]:
         for change in super().rechannelled(case, scale):
             yield change | ({"w": change["x"][1:2]} if case.w == case.x[1:2] != (1,) else {})
+
+    def mixed(self, case: Case, other: Case, pick: Pick) -> Change:
+        change, source = super().mixed(case, other, pick), pick(case, other)
+        per_channel = source.w == source.x[1:2] != (1,)
+        w = (change["x"][1:2] or (1,)) if per_channel else source.w
+        return change | {"w": w, "slope": pick(case.slope, other.slope)}
 
 
 FAMILY = PReLU()

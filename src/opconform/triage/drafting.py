@@ -1,33 +1,66 @@
-"""Drafting known-deviation entries from a run's unexpected findings."""
+"""Drafting known-deviation entries for a run's unexpected faults."""
 
+import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from hashlib import sha256
+from math import floor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import tomli_w
 
 from opconform.case import Case
 from opconform.conditions import condition
+from opconform.deviations.entry import UNDIAGNOSED, Deviation
 from opconform.errors import UsageError
 from opconform.explain import counted
-from opconform.findings import simplicity
-from opconform.results import Finding, Row, Run
-from opconform.syntax import parse_case
+from opconform.findings import kind, simplicity, title
+from opconform.results import Fault, Header, Row, Run, faults, unexpected
 from opconform.triage import traits
+from opconform.triage.trials import case_of
+
+#: A refusal is told by its message's first characters. Later ones are often paths or addresses.
+MESSAGE_LENGTH = 120
+
+
+class Sighting(NamedTuple):
+    row: Row
+    fault: Fault
+
+    @property
+    def alone(self) -> Row:
+        """The row that this fault would have had by itself."""
+        return cast(Row, {**self.fault, "case": self.row["case"]})
+
+    @property
+    def manner(self) -> tuple[str, ...]:
+        """Its `kind`, whichever output it is in."""
+        return kind(cast(Row, {**self.alone, "output": "y"}))
+
+
+@dataclass
+class Draft:
+    """Faults that are put down to one cause."""
+
+    title: str
+    when: str  # "" if no experiment has found what the cause needs
+    sightings: list[Sighting] = field(default_factory=list)
 
 
 def append_drafts(runs: Iterable[Run], path: Path) -> int:
-    """Add a draft for each finding that the file does not have yet, and say how many."""
+    """Add each draft that the file does not have yet, and say how many."""
     try:
         text = path.read_text(encoding="utf-8-sig") if path.exists() else "format = 1\n"
         present = {entry.get("id") for entry in tomllib.loads(text).get("deviation", ())}
     except ValueError as error:
         raise UsageError(f"cannot read {path}: {error}") from None
-    drafts = {entry["id"]: (title, entry) for run in runs for title, entry in _drafts(run)}
+    entries = {entry["id"]: (note, entry) for run in runs for note, entry in _entries(run)}
     new = [
-        f"\n# {' '.join(title.split())}\n[[deviation]]\n{tomli_w.dumps(entry)}"
-        for id, (title, entry) in drafts.items()
+        f"\n# {' '.join(note.split())}\n[[deviation]]\n{tomli_w.dumps(entry)}"
+        for id, (note, entry) in entries.items()
         if id not in present
     ]
     if new:
@@ -36,44 +69,107 @@ def append_drafts(runs: Iterable[Run], path: Path) -> int:
     return len(new)
 
 
-def _drafts(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
-    rows = {row["case"]: row for row in run.rows}
-    for finding in run.findings:
-        if not finding["known"]:
-            members = [rows[line] for line in finding["cases"]]
-            size = f"{counted(len(members), 'check')}, the smallest `{finding['smallest']['case']}`"
-            yield f"{finding['title']} ({size})", _entry(run, finding, members)
+def _entries(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with a comment for its reviewer."""
+    drafts = _drafts(run)
+    everything = [sighting for draft in drafts for sighting in draft.sightings]
+    for draft in drafts:
+        checks = counted(len({row["case"] for row, _ in draft.sightings}), "check")
+        yield f"{draft.title} ({checks})", _entry(draft, run.header, everything)
 
 
-def _entry(run: Run, finding: Finding, rows: list[Row]) -> dict[str, Any]:
-    """As narrow as the failures allow. The empty reason keeps it from loading until reviewed."""
-    backend, device = run.header["backend"], run.header["device"]
-    cases = [parse_case(row["case"]) for row in rows]
+def _drafts(run: Run) -> list[Draft]:
+    """One for each finding, which goes by its rows' first faults, and more for what that leaves."""
+    rows = {row["case"]: row for row in run.rows if unexpected(row)}
+    drafts, later = [], []
+    for finding in (finding for finding in run.findings if not finding["known"]):
+        note = f"{finding['title']}, as in `{finding['smallest']['case']}`"
+        drafts.append(draft := Draft(note, finding["when"] if finding.get("needs") else ""))
+        for row in map(rows.__getitem__, finding["cases"]):
+            first, *others = (Sighting(row, f) for f in faults(row) if "known" not in f)
+            draft.sightings.append(first)
+            later += [(draft, sighting) for sighting in others]
+
+    firsts = [draft.sightings[0] for draft in drafts]
+    entries = [_as_deviation(_entry(draft, run.header, [])) for draft in drafts]
+    left: dict[object, list[Sighting]] = defaultdict(list)
+    for draft, sighting in later:
+        case, fault = case_of(sighting.row), sighting.fault
+        excusing = (
+            other
+            for other, entry, first in zip(drafts, entries, firsts, strict=True)
+            if first.manner == sighting.manner
+            if entry.concerns(case, fault) and not entry.mismatch(fault)
+        )
+        alike = draft if sighting.manner == draft.sightings[0].manner else None
+        home = next(excusing, alike)
+        (home.sightings if home else left[kind(sighting.alone)]).append(sighting)
+    for sightings in left.values():
+        drafts.append(Draft(title([s.alone for s in sightings], run.header), "", sightings))
+    return drafts
+
+
+def _entry(draft: Draft, header: Header, everything: list[Sighting]) -> dict[str, Any]:
+    """As narrow as the faults allow. The empty reason keeps it from loading until reviewed."""
+    backend, device = header["backend"], header["device"]
+    rows = {row["case"]: row for row, _ in draft.sightings}
+    manner = draft.sightings[0].manner
+    rivals = {
+        case_of(s.row) for s in everything if s.row["case"] not in rows and s.manner == manner
+    }
     entry: dict[str, Any] = {
-        "id": f"{backend}-{device}-{finding['id'].removeprefix('new-')}",
         "kind": "bug",
         "reason": "",
-        "when": _condition(finding, cases),
-        "status": sorted({row["status"] for row in rows}),
+        "when": _condition(draft.when, [*map(case_of, rows.values())], rivals),
+        **_narrowing([fault for _, fault in draft.sightings]),
         # Not the shrunk case, which no profile has: an entry goes stale only if its example runs.
-        "example": min((case.line for case in cases), key=simplicity),
+        "example": min(rows, key=lambda line: ("intermittent" in rows[line], simplicity(line))),
         "backends": [backend],
         "devices": [device],
     }
-    if outputs := {name for row in rows for name in row.get("output", "").split()}:
-        entry["output"] = sorted(outputs)
-    for key in ("diagnosis", "error"):
-        if all(key in row and len(set(row.get("diagnoses", {}).values())) < 2 for row in rows):
-            entry[key] = sorted({str(row.get(key)) for row in rows})
-    if any("intermittent" in row for row in rows):
+    if any("intermittent" in row for row in rows.values()):
         entry["intermittent"] = True
-    return entry
+        if settings := header.get("settings"):
+            entry["settings"] = [f"{key}={value}" for key, value in settings.items()]
+    digest = sha256(tomli_w.dumps(entry).encode()).hexdigest()[:8]
+    return {"id": f"{backend}-{device}-{digest}"} | entry
 
 
-def _condition(finding: Finding, cases: list[Case]) -> str:
-    """What shrinking found, if all the failures bear it out. Otherwise all that they share."""
-    if "when" in finding and all(map(condition(finding["when"]), cases)):
-        return finding["when"]
-    shared = set.intersection(*({*traits.held(case, traits.TRAITS)} for case in cases))
-    when = traits.as_condition(cases[0], [name for name in traits.TRAITS if name in shared])
-    return when if all(map(condition(when), cases)) else when.partition(" and violation")[0]
+def _narrowing(found: list[Fault]) -> dict[str, Any]:
+    """The fields that describe these faults, which have one status."""
+    status = found[0]["status"]
+    fields: dict[str, Any] = {"status": [status]}
+    for key in ("output", "symptoms", "error"):
+        if all(texts := [str(fault.get(key, "")) for fault in found]):
+            fields[key] = sorted({word for text in texts for word in text.split()})
+    if status in ("wrong_value", "wrong_shape"):
+        fields["diagnosis"] = sorted({fault.get("diagnosis", UNDIAGNOSED) for fault in found})
+    bits = [fault["bits"] for fault in found if "bits" in fault]
+    if bits and fields.get("diagnosis") == ["precision"]:
+        fields["min_bits"] = floor(min(bits))
+    if status in ("refused_valid", "wrong_error"):
+        messages = [fault.get("message", "") for fault in found]
+        pieces = (piece.strip() for piece in re.split(r"\d+", messages[0][:MESSAGE_LENGTH]))
+        if common := [p for p in pieces if p and all(p in message for message in messages)]:
+            fields["message"] = [max(common, key=len)]
+    return fields
+
+
+def _condition(found: str, cases: list[Case], rivals: set[Case]) -> str:
+    """What shrinking found, or else all that the cases share. It keeps out the rivals if it can."""
+    shared = traits.shared(cases)
+    if not (found and all(map(condition(found), cases))):
+        found = traits.as_condition(cases, shared - traits.COINCIDENTAL)
+    tests = [found]
+    rivals = set(filter(condition(found), rivals))
+    while rivals := {case for case in rivals if shared - traits.held(case)}:
+        names = (name for name in traits.TRAITS if name in shared)
+        best = min(names, key=lambda name: sum(traits.has(case, name) for case in rivals))
+        tests.append(traits.TRAITS[best])
+        rivals = {case for case in rivals if traits.has(case, best)}
+    return " and ".join(tests)
+
+
+def _as_deviation(entry: dict[str, Any]) -> Deviation:
+    fields: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in entry.items()}
+    return Deviation(**fields)

@@ -1,6 +1,8 @@
 """The things about a case that a fault may depend on, each in words and as a condition."""
 
 import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, lru_cache
 
 from opconform.case import DATA, DTYPES, LAYOUTS, SPECIAL_DATA, Case
 from opconform.conditions import condition
@@ -13,9 +15,12 @@ EXTRAS = {
     "2 or more spatial axes": "rank >= 2",
     "3 or more spatial axes": "rank >= 3",
     "a batch of 2 or more": "batch > 1",
+    **{f"a batch of {n} or more": f"batch >= {n}" for n in (4, 8, 16)},
     "an empty batch": "batch == 0",
     "a stride": "max(stride) > 1",
+    "a stride of 3 or more": "max(stride) >= 3",
     "dilation": "max(dilation) > 1",
+    "a dilation of 3 or more": "max(dilation) >= 3",
     "padding": "padded",
     "asymmetric padding": "not symmetric",
     "negative padding": "negative",
@@ -33,9 +38,24 @@ EXTRAS = {
     "gradients": "grad",
     "special values": f"data in {tuple(SPECIAL_DATA)}",
     "inexact data": f"data in {tuple(d for d in DATA[1:] if d not in SPECIAL_DATA)}",
-    **{f"{n} or more input channels": f"in_channels >= {n}" for n in (8, 16, 32, 64)},
+    **{f"{n} or more input channels": f"in_channels >= {n}" for n in (8, 16, 32, 64, 256)},
     **{f"{n} or more output channels": f"out_channels >= {n}" for n in (8, 16, 32, 64)},
-    **{f"an axis of {n} or more": f"max(size) >= {n}" for n in (16, 32, 64)},
+    **{f"an axis of {n} or more": f"max(size) >= {n}" for n in (16, 32, 64, 128, 256, 1024)},
+    **{f"a kernel of {n} or more": f"max(kernel) >= {n}" for n in (2, 3, 5, 7)},
+    **{f"{n} or more groups": f"groups >= {n}" for n in (3, 8, 32)},
+    **{
+        f"{n} or more {side} channels a group": f"{name} >= {n} * groups > {n}"
+        for side, name in {"input": "in_channels", "output": "out_channels"}.items()
+        for n in (2, 8)
+    },
+}
+#: Kernels go through these in blocks, and have other code for what is left over.
+_LENGTHS = {
+    "a batch": "batch",
+    "a width": "size[-1]",
+    "an output width": "out[-1]",
+    "a number of input channels": "in_channels",
+    "a number of output channels": "out_channels",
 }
 #: What any small case tends to have. A fault needs one only if it goes when the case grows.
 LIMITS = {
@@ -47,6 +67,7 @@ LIMITS = {
     "a kernel of width 1": "kernel[-1] == 1",
     "a kernel wider than the input": "span[-1] > size[-1]",
     "padding as wide as the kernel": "max(before[-1], after[-1]) >= span[-1]",
+    "padding wider than the input": "max(before[-1], after[-1]) > size[-1]",
     "a stride wider than the kernel": "stride[-1] > span[-1]",
     "a stride wider than the input": "stride[-1] > size[-1]",
     "no stride": "max(stride) == 1",
@@ -54,29 +75,94 @@ LIMITS = {
     "no groups": "groups == 1",
     "float32": "dtype == 'float32'",
     "1 spatial axis": "rank == 1",
-    "at most 2 spatial axes": "rank == 2",
+    "at most 2 spatial axes": "rank <= 2",
+    "no padding": "not padded",
+    "a stride equal to the dilation": "stride[-1] == dilation[-1] > 1",
+    "as many channels as the width": "in_channels == x[-1] > 1",
+    "as many channels as the batch": "in_channels == batch > 1",
 }
+#: Limits that a few cases often share by chance, so that only an experiment can name one.
+_PARTICULARS = {
+    **{f"a kernel of width {n}": f"kernel[-1] == {n}" for n in (2, 3, 4, 5, 7)},
+    **{f"a stride of {n} along the width": f"stride[-1] == {n}" for n in (2, 3)},
+    **{f"a dilation of {n} along the width": f"dilation[-1] == {n}" for n in (2, 3)},
+    **{f"{n} input channels a group": f"in_channels == {n} * groups" for n in (2, 3, 4)},
+    **{f"{n} output channels a group": f"out_channels == {n} * groups" for n in (2, 3, 4)},
+    **{
+        f"{noun} {words} of {n}": f"{length} > {n} and {length} % {n} {test} 0"
+        for noun, length in _LENGTHS.items()
+        for n in (2, 8)
+        for words, test in {"that is no multiple": "!=", "that is a multiple": "=="}.items()
+    },
+}
+LIMITS |= _PARTICULARS
+COINCIDENTAL = frozenset(_PARTICULARS)
 TRAITS = EXTRAS | LIMITS
+#: No smallest case shows these to be needed, but a fault with several may have one behind them all.
+CLUES = [
+    "pad in ('same', 'same_lower')",
+    "any(output_pad[i] >= stride[i] for i in range(rank))",
+    *(f"span[{axis}] >= {n}" for axis in (0, -1) for n in (2, 3, 4, 5, 7, 9, 16)),
+    *(
+        test.replace("[i]", f"[{axis}]")
+        for axis in (0, -1)
+        for test in (
+            "stride[i] > 1",
+            "span[i] > kernel[i]",
+            "before[i] > 0",
+            "after[i] > 0",
+            "before[i] != after[i]",
+            "before[i] > size[i]",
+            "before[i] >= span[i]",
+            "size[i] % stride[i] > 0",
+            "(out[i] - 1) * stride[i] + span[i] < before[i] + size[i]",  # Some input goes unread.
+        )
+    ),
+]
 #: Facts that have a value in every case, but a meaning only where there is a window.
-_WINDOW_FACTS = re.compile(r"\b(groups|out_channels|out|kernel)\b")
+_WINDOW_FACTS = re.compile(r"\b(groups|out_channels|out|kernel|padded)\b")
 
 
-def held(case: Case, traits: dict[str, str]) -> list[str]:
-    return [
-        name
-        for name, test in traits.items()
-        if condition(test)(case) and (case.windowed or not _WINDOW_FACTS.search(test))
-    ]
+@lru_cache(maxsize=1 << 15)
+def held(case: Case) -> frozenset[str]:
+    return frozenset(name for name, test in _tests(case.windowed).items() if test(case))
 
 
-def as_condition(case: Case, needs: list[str]) -> str:
+def has(case: Case, name: str) -> bool:
+    test = _tests(case.windowed).get(name)
+    return bool(test and test(case))
+
+
+@cache
+def _tests(windowed: bool) -> dict[str, Callable[[Case], bool]]:
+    return {
+        name: condition(text)
+        for name, text in TRAITS.items()
+        if windowed or not _WINDOW_FACTS.search(text)
+    }
+
+
+@lru_cache(maxsize=1 << 15)
+def facts(case: Case) -> frozenset[str]:
+    """Its traits, and the clues that hold for it."""
+    return held(case).union(clue for clue in CLUES if condition(clue)(case))
+
+
+def shared(cases: Iterable[Case]) -> frozenset[str]:
+    return frozenset.intersection(*map(held, cases))
+
+
+def as_condition(cases: Sequence[Case], needs: Collection[str]) -> str:
+    """For cases of one operator that all have these traits."""
+    case = cases[0]
     tests = [f"op == {case.op!r}", *(t for n in in_brief(needs) for t in TRAITS[n].split(" and "))]
-    if case.violation:
+    if case.violation and all(other.violation is case.violation for other in cases):
         tests.append(f"violation == {case.violation.id!r}")
     return " and ".join(dict.fromkeys(tests))
 
 
-def in_brief(needs: list[str]) -> list[str]:
-    """Of thresholds on one quantity, only the highest is worth saying."""
-    by_quantity = {"".join(c for c in name if not c.isdigit()): name for name in needs}
+def in_brief(needs: Collection[str]) -> list[str]:
+    """The traits in order. Of thresholds on one quantity, only the highest is worth saying."""
+    names = (name for name in TRAITS if name in needs)
+    by_quantity = {re.sub(r" >=? \d+", "", EXTRAS.get(name, name)): name for name in names}
     return list(by_quantity.values())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from opconform.case import Case
 from opconform.suites.design.dice import Dice
-from opconform.suites.design.family import Change, Family, Scale
+from opconform.suites.design.family import Change, Family, Pick, Scale
 from opconform.suites.operators.conv import draws, errors, features, neighbours
 
 
@@ -41,6 +41,9 @@ class Conv(Family):
 
     def another_axis(self, case: Case) -> Change:
         return super().another_axis(case) | neighbours.another_axis(case)
+
+    def mixed(self, case: Case, other: Case, pick: Pick) -> Change:
+        return super().mixed(case, other, pick) | neighbours.mixed(case, other, pick)
 
 
 FAMILY = Conv()

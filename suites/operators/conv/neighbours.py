@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from opconform.case import Case
-from opconform.suites.design.family import Change, Scale, with_item, without_item
+from opconform.suites.design.family import Change, Pick, Scale, mixed_axes, with_item, without_item
 
 _PLAIN_AXIS = {"stride": 1, "dilation": 1, "output_pad": 0, "pad": (0, 0)}
 
@@ -49,11 +49,40 @@ def resized_windows(case: Case, scale: Scale) -> Iterator[Change]:
 def rechannelled(case: Case, scale: Scale) -> Iterator[Change]:
     if case.groups < 1 or len(case.w) < 2:
         return
-    counts = (case.groups, case.in_channels // case.groups, case.out_channels // case.groups)
+    counts = _channel_counts(case)
     for which in range(3):
-        groups, inputs, outputs = with_item(counts, which, scale(counts[which]))
-        w = (groups * inputs, outputs) if case.transposed else (groups * outputs, inputs)
-        yield {"groups": groups, "x": with_item(case.x, 1, groups * inputs), "w": w + case.w[2:]}
+        yield _with_channels(case, *with_item(counts, which, scale(counts[which])))
+
+
+def mixed(case: Case, other: Case, pick: Pick) -> Change:
+    if case.violation or other.violation:  # The channels and groups may not fit together.
+        source = pick(case, other)
+        channels = {"groups": source.groups, "x": source.x, "w": source.w}
+    else:
+        channels = _with_channels(case, *map(pick, _channel_counts(case), _channel_counts(other)))
+    batch = pick(case.batch, other.batch)
+    pad = pick(case.pad, other.pad)
+    return {
+        "groups": channels["groups"],
+        "x": (batch, *channels["x"][1:2], *mixed_axes(case.size, other.size, pick)),
+        "w": channels["w"][:2] + mixed_axes(case.w[2:], other.w[2:], pick),
+        "pad": pad if isinstance(pad, str) else mixed_axes(case.padding, other.padding, pick),
+        "pad_mode": pick(case.pad_mode, other.pad_mode),
+        **{
+            key: mixed_axes(getattr(case, key), getattr(other, key), pick)
+            for key in ("stride", "dilation", "output_pad")
+        },
+    }
+
+
+def _channel_counts(case: Case) -> tuple[int, int, int]:
+    """The groups, and the input and output channels in each."""
+    return case.groups, case.in_channels // case.groups, case.out_channels // case.groups
+
+
+def _with_channels(case: Case, groups: int, inputs: int, outputs: int) -> Change:
+    w = (groups * inputs, outputs) if case.transposed else (groups * outputs, inputs)
+    return {"groups": groups, "x": with_item(case.x, 1, groups * inputs), "w": w + case.w[2:]}
 
 
 def _per_axis(case: Case) -> Change:
