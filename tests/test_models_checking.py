@@ -79,12 +79,85 @@ def test_the_command_names_failing_and_unchecked_layers(cli, tmp_path, adapter):
         "model", "m.onnx", "--backend", faulty, "--shrink-seconds", 0, "--out", "r", status=1
     )
     assert "down: wrong_value" in done.stdout
-    assert "Checked in another shape:\n  each (x is 1x2x2x2" in done.stdout
+    assert "each: x is 1x2x2x2" in done.stdout
     assert "quantised: the spec does not cover ConvInteger" in done.stdout
     table = load_results(tmp_path / "r")
     assert set(table[table.status != "pass"].label) == {"down"}
     (stored,) = (tmp_path / "r").glob("*.jsonl")
-    assert list(json.loads(stored.read_text().splitlines()[0])["run"]["unchecked"]) == ["quantised"]
+    assert list(json.loads(stored.read_text().splitlines()[0])["run"]["unchecked"]) == [
+        "quantised",
+        "each",
+    ]
+
+
+def with_layer(op, *inputs):
+    model = small_net()
+    model.graph.node.append(node(op, inputs, ["z"], "extra"))
+    return model
+
+
+KNOWN = """
+[[deviation]]
+id = "mirrored"
+kind = "bug"
+reason = "A strided convolution comes out mirrored."
+when = "op == 'conv' and stride[0] > 1"
+status = "wrong_value"
+example = "conv x=1x2x6x6 w=2x2x3x3 stride=2"
+"""
+MIRRORED = "y = y[..., ::-1] if case.stride[0] > 1 else y"
+SLIP = "y = misspelt if case.stride[0] > 1 else y"
+
+
+@pytest.mark.parametrize(
+    ("extra", "fault", "plain", "accepting"),
+    [
+        (("Relu", "y"), "pass", 0, 0),
+        (("ConvInteger", "y", "w"), "pass", 2, 0),
+        (("ConvTranspose", "y", "w"), "pass", 2, 0),
+        (("PRelu", "y", "y"), "pass", 2, 0),
+        (("ConvInteger", "y", "w"), MIRRORED, 1, 1),
+        (("Relu", "y"), SLIP, 2, 2),
+    ],
+    ids=["right", "unchecked", "unsupported", "regrouped", "failing", "unjudged"],
+)
+def test_the_command_and_the_function_agree(cli, tmp_path, adapter, extra, fault, plain, accepting):
+    onnx.save(with_layer(*extra), path := tmp_path / "m.onnx")
+    command = ["model", path, "--backend", adapter(fault), "--shrink-seconds", 0]
+    for options, status in (([], plain), (["--accept-unchecked"], accepting)):
+        checked = check_model(path, backends=adapter(fault), accept_unchecked=bool(options))
+        assert (checked.exit_status, bool(checked)) == (status, status == 0)
+        output = cli(*command, *options, status=status).stdout
+        assert checked.conclusion in output
+        assert "own weights and inputs" in output
+        assert ("\n  extra" in output) == ("extra" in str(checked)) == (extra[0] != "Relu")
+
+
+def test_a_known_deviation_in_a_layer_is_a_failure(cli, tmp_path, adapter):
+    onnx.save(small_net(), tmp_path / "m.onnx")
+    (tmp_path / "known.toml").write_text(KNOWN)
+    options = ["--backend", adapter(MIRRORED), "--deviations", "known.toml", "--accept-unchecked"]
+    output = cli("model", "m.onnx", *options, status=1).stdout
+    assert "down: wrong_value (known: mirrored)" in output
+    assert load_results(tmp_path / "opconform-results").query("status != 'pass'").known.all()
+
+
+def test_accepting_unchecked_layers_needs_one_that_is_checked(adapter):
+    model = build([node("PRelu", ["x", "s"], ["y"])], (2, 3, 4), s=4)
+    checked = check_model(model, backends=adapter(), accept_unchecked=True)
+    assert {row["status"] for _, row in checked.results} == {"pass"}
+    assert (checked.exit_status, checked.conclusion) == (2, "No layer could be checked.")
+
+
+@pytest.mark.parametrize(
+    "sizes", ["--dim H=6 --dim H=7 --dim H=8", "--dim H=7,6", "--shape x=1x2x7x6,x=1x2x6x6"]
+)
+def test_a_fault_at_any_one_size_is_found(cli, tmp_path, adapter, sizes):
+    onnx.save(small_net((1, 2, "H", 6)), tmp_path / "m.onnx")
+    options = ["--backend", adapter("y = y + (case.x[2] == 7)"), "--shrink-seconds", 0]
+    output = cli("model", "m.onnx", *sizes.split(), *options, status=1).stdout
+    assert re.search(r"down \[(H=7|x=1x2x7x6)\]: wrong_value", output)
+    assert not re.search(r"\[(H=6|x=1x2x6x6)\]: wrong_value", output)
 
 
 @pytest.mark.parametrize(
@@ -119,8 +192,9 @@ def test_a_model_with_any_one_bit_flipped_is_read_or_refused(tmp_path):
     assert 0 < refused < len(whole)
 
 
-def test_a_bad_option(cli):
-    assert "like batch=1" in cli("model", "m.onnx", "--dim", "batch", status=2).output
+@pytest.mark.parametrize("value", ["batch", "", "3", "batch=1,two"])
+def test_a_bad_option(cli, value):
+    assert "like batch=1" in cli("model", "m.onnx", "--dim", value, status=2).output
 
 
 def test_the_documented_command(cli, tmp_path):

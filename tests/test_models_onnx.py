@@ -58,13 +58,13 @@ def test_slopes_broadcast_from_the_last_axis(slope, opset, wanted):
     model = build([node("PRelu", ["x", "s"], ["y"])], (2, 3, 4, 3), opset=opset, s=slope)
     (layer,) = find_layers(model)
     assert str(layer.case or layer.note) == wanted
-    assert ("regrouped" in layer.label) == (layer.case is not None and layer.case.x != (2, 3, 4, 3))
+    assert ("regrouped" in layer.note) == (layer.case is not None and layer.case.x != (2, 3, 4, 3))
 
 
 def test_open_sizes_are_named_and_can_be_set():
     model = small_net(("batch", 2, "side", "side"))
     before = model.SerializeToString()
-    with pytest.raises(UsageError, match=r"first .* give --dim side=N \(in Python, `dims`"):
+    with pytest.raises(UsageError, match=r"first .* give --dim side=SIZE \(in Python, `dims`"):
         find_layers(model, dims={"batch": 3})
     with pytest.raises(UsageError, match="did you mean 'batch'"):
         find_layers(model, dims={"bacth": 3})
@@ -86,6 +86,18 @@ def test_shapes_left_from_another_batch_size_are_not_believed():
     model = onnx.shape_inference.infer_shapes(small_net())
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     assert found(model, dims={"batch": 5})["act"] == "prelu x=5x2x6x6 w=2"
+
+
+def test_no_declared_shape_is_believed_once_one_is_out_of_date():
+    nodes = [
+        node("Relu", ["x"], ["a"]),
+        node("Mystery", ["a"], ["b"], domain="mine"),
+        node("PRelu", ["b", "s"], ["y"]),
+    ]
+    model = build(nodes, ("batch", 2), s=1)
+    model.graph.value_info.extend([value("a", (1, 2)), value("b", (1, 2))])
+    assert found(model, dims={"batch": 1}) == {"y": "prelu x=1x2 w=1"}
+    assert found(model, dims={"batch": 5}) == {"y": "the shape of b cannot be inferred"}
 
 
 def test_shapes_that_the_model_computes():

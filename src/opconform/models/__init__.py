@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from opconform.engine.plan import Plan
 from opconform.errors import UsageError
 from opconform.models.checking import ModelCheck, check_layers
 from opconform.models.layers import Layer
+from opconform.models.sizes import Dims, Shapes, combinations
 from opconform.selection import comma_separated
 
 __all__ = ["Layer", "ModelCheck", "check_model", "find_layers"]
@@ -22,18 +23,21 @@ def check_model(
     *,
     backends: str | Sequence[str] = (),
     devices: str | Sequence[str] = (),
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Dims | None = None,
+    shapes: Shapes | None = None,
+    accept_unchecked: bool = False,
     out: str | os.PathLike[str] | None = None,
 ) -> ModelCheck:
     """Check each distinct layer of a model at its real shapes: `assert check_model(...)`.
 
     `model` is an ONNX path or ModelProto, whose open sizes `dims` and `shapes` set, or else a
     torch.nn.Module or Keras model, which is run on `example`. `out` gets results and a report.
+    `accept_unchecked` accepts layers that cannot be checked, but no failure.
     """
     folder = None if out is None else Path(out)
     plan = Plan(_names(backends), _names(devices), out=folder, profile="model")
-    checked = check_layers(find_layers(model, example, dims=dims, shapes=shapes), plan)
+    layers = find_layers(model, example, dims=dims, shapes=shapes)
+    checked = check_layers(layers, plan, accept_unchecked=accept_unchecked)
     if folder:
         from opconform.reports import write_reports
 
@@ -45,8 +49,8 @@ def find_layers(
     model: Any,
     example: Any = None,
     *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Dims | None = None,
+    shapes: Shapes | None = None,
 ) -> list[Layer]:
     """A model's layers as cases, without checking them."""
     if isinstance(model, str | os.PathLike) or _is(model, "onnx", "ModelProto"):
@@ -56,8 +60,9 @@ def find_layers(
             raise UsageError("reading a model needs ONNX: try pip install onnx")
         from opconform.models.onnx_layers import onnx_layers
 
+        sizes = combinations(dims, shapes)
         try:
-            return onnx_layers(model, dims or {}, shapes or {})
+            return onnx_layers(model, sizes)
         except UsageError:
             raise
         except (TypeError, ValueError) as error:  # A model can parse, yet hold nonsense.

@@ -7,16 +7,20 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opconform.engine.plan import Plan
-from opconform.engine.session import Triage, Watcher, exit_status, run_cases
+from opconform.engine.session import Triage, Watcher, run_cases
 from opconform.errors import UsageError
 from opconform.explain import explain
 from opconform.judge.verdict import new_row
 from opconform.models.layers import Layer
-from opconform.results import ADAPTER_ERROR, Header, Row, Run, failed
+from opconform.results import INCONCLUSIVE, UNJUDGED, Header, Row, Run, failed
 from opconform.syntax import parse_case
 
 #: Exact data shows faults of indexing, and real data those of precision.
 DATA = ("exact", "real")
+SCOPE = (
+    "Layers are checked one at a time, forward, on opconform's data. "
+    "The model's own weights and inputs, and layers fused together, are not checked."
+)
 
 
 class Result(NamedTuple):
@@ -32,6 +36,7 @@ class ModelCheck:
 
     layers: list[Layer]
     runs: list[Run]
+    accept_unchecked: bool = False
 
     @property
     def unchecked(self) -> dict[str, str]:
@@ -51,27 +56,54 @@ class ModelCheck:
     def unsupported(self) -> list[Result]:
         return [result for result in self.results if result.row["status"] == "unsupported"]
 
+    @property
+    def exit_status(self) -> int:
+        """1 if a layer fails. Otherwise 2 if something was not checked, and 0 if all is right."""
+        return self._verdict[0]
+
+    @property
+    def conclusion(self) -> str:
+        return self._verdict[1]
+
+    @property
+    def _verdict(self) -> tuple[int, str]:
+        if self.failures:
+            return 1, "A layer fails. Known deviations count, since the model is affected too."
+        stopped = any("stopped" in run.end for run in self.runs)
+        if stopped or any(row["status"] in UNJUDGED for _, row in self.results):
+            return 2, "A backend did not give a verdict on every layer."
+        passed = {row["case"] for _, row in self.results if row["status"] == "pass"}
+        if not any(passed.issuperset(_lines(layer)) for layer in self.layers if not layer.note):
+            return 2, "No layer could be checked."
+        if not (self.unchecked or self.unsupported):
+            return 0, "Every layer was checked and is right."
+        if self.accept_unchecked:
+            return 0, "The layers that could be checked are right. The others were accepted."
+        return 2, (
+            "Not every layer could be checked. To accept that, give --accept-unchecked "
+            "(in Python, accept_unchecked=True)."
+        )
+
     def __bool__(self) -> bool:
-        complete = exit_status(self.runs) == 0 and not any("stopped" in r.end for r in self.runs)
-        return complete and not (self.failures or self.unsupported or self.unchecked)
+        return self.exit_status == 0
 
     def __repr__(self) -> str:
         passed = sum(result.row["status"] == "pass" for result in self.results)
         lines = [f"{census(self.layers)}; {passed} of {len(self.results)} checks passed"]
         lines += [f"not checked: {name}: {reason}" for name, reason in self.unchecked.items()]
         for header, row in self.results:
-            if failed(row) or row["status"] == ADAPTER_ERROR:
+            if failed(row):
                 lines.append(explain(row, header))
             elif row["status"] != "pass":
                 lines.append(
-                    f"unsupported on {header['backend']}: {row['label']}: {row['message']}"
+                    f"{row['status']} on {header['backend']}: {row['label']}: {row['message']}"
                 )
         lines += [
             f"{run.header['backend']} did not finish: {run.end['stopped']}"
             for run in self.runs
             if "stopped" in run.end
         ]
-        return "\n".join(dict.fromkeys(lines))
+        return "\n".join([*dict.fromkeys(lines), self.conclusion, SCOPE])
 
 
 def check_layers(
@@ -79,6 +111,7 @@ def check_layers(
     plan: Plan,
     watch: Watcher = lambda *_: None,
     triage: Triage | None = None,
+    accept_unchecked: bool = False,
 ) -> ModelCheck:
     if not layers:
         raise UsageError(
@@ -86,26 +119,30 @@ def check_layers(
         )
     names = defaultdict(list)
     for layer in layers:
-        if layer.case:
-            for data in DATA:
-                names[replace(layer.case, data=data).line].append(layer.label)
+        for line in _lines(layer):
+            names[line].append(layer.label)
     labels = {line: _listed(found, ", ") for line, found in names.items()}
     plan = replace(plan, labels=labels, unchecked=unchecked(layers), revise=_as_a_layer)
-    return ModelCheck(list(layers), run_cases(list(labels), plan, watch, triage))
+    runs = run_cases(list(labels), plan, watch, triage)
+    return ModelCheck(list(layers), runs, accept_unchecked)
 
 
 def unchecked(layers: Iterable[Layer]) -> dict[str, str]:
     reasons = defaultdict(list)
     for layer in layers:
-        if not layer.case:
-            reasons[layer.name].append(layer.note)
+        if layer.note:
+            reasons[layer.title].append(layer.note)
     return {name: _listed(found, "; ") for name, found in reasons.items()}
 
 
 def census(layers: Sequence[Layer]) -> str:
-    cases = [layer.case for layer in layers if layer.case]
-    left = len(layers) - len(cases)
-    return f"Layers: {len(layers)} found, {len(set(cases))} distinct, {left} not checked"
+    cases = {layer.case for layer in layers if not layer.note}
+    left = sum(bool(layer.note) for layer in layers)
+    return f"Layers: {len(layers)} found, {len(cases)} distinct, {left} not checked"
+
+
+def _lines(layer: Layer) -> list[str]:
+    return [replace(layer.case, data=data).line for data in DATA] if layer.case else []
 
 
 def _listed(texts: list[str], separator: str) -> str:
@@ -114,9 +151,10 @@ def _listed(texts: list[str], separator: str) -> str:
 
 def _as_a_layer(row: Row) -> Row:
     """A model needs its layers computed, even where the spec allows or demands a refusal."""
-    if row["status"] == "accepted_invalid":  # Every layer has a result, so its values were right.
+    status = row["status"]
+    if status == "accepted_invalid":  # Every layer has a result, so its values were right.
         return new_row(parse_case(row["case"]), "pass")
-    if row["status"] == "pass" and "error" in row:
+    if status in ("pass", "unsupported", INCONCLUSIVE) and "error" in row:
         message = f"{row['error']}: the spec allows this refusal, but the model cannot run"
         return new_row(parse_case(row["case"]), "refused_valid", message) | {"error": row["error"]}
     return row

@@ -1,8 +1,11 @@
 """The layers of a Keras 3 model, found by watching one forward pass."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial, wraps
+from importlib import import_module
+from inspect import getattr_static
+from math import prod
 from typing import Any
 from unittest.mock import patch
 
@@ -11,7 +14,8 @@ import numpy as np
 
 from opconform.case import Case
 from opconform.errors import UsageError
-from opconform.models.layers import RELATED, Layer, cropped_to, express, prelu_layer
+from opconform.models.keras_calls import Calls
+from opconform.models.layers import RELATED, Layer, cropped_to, express, opaque, prelu_layer
 from opconform.reference.call import Shape
 from opconform.syntax import make_case
 
@@ -24,21 +28,42 @@ def _kinds(pattern: str) -> Any:
 PLAIN, TRANSPOSED = _kinds("Conv{}D"), _kinds("Conv{}DTranspose")
 DEPTHWISE, SEPARABLE = _kinds("DepthwiseConv{}D"), _kinds("SeparableConv{}D")
 COVERED = (*PLAIN, *TRANSPOSED, *DEPTHWISE, *SEPARABLE, keras.layers.PReLU)
+#: A layer that replaces one of these may compute anything.
+BEHAVIOUR = ("__call__", "call", "convolution_op", "kernel")
+#: These run another framework's model.
+WRAPPERS = tuple(
+    getattr(keras.layers, name, ()) for name in ("TFSMLayer", "JaxLayer", "TorchModuleWrapper")
+)
 
 
 def keras_layers(model: Any, example: Any) -> list[Layer]:
     if example is None:
         example = _zeros(model)
+    # A function that JAX has compiled makes no calls that could be seen.
+    with import_module("jax").disable_jit() if keras.backend.backend() == "jax" else nullcontext():
+        return _watch(model, example)
+
+
+def _watch(model: Any, example: Any) -> list[Layer]:
     model(example, training=False)  # A layer may create others as it is built.
     parts = dict(_parts(model, model.name))
-    covered = {name: part for name, part in parts.items() if isinstance(part, COVERED)}
-    calls: dict[str, list[Layer]] = {name: [] for name in parts}
+    covered = {
+        name: part
+        for name, part in parts.items()
+        if isinstance(part, COVERED) and not _why_altered(part)
+    }
+    seen: dict[str, list[Layer]] = {name: [] for name in covered}
+    calls = Calls(parts)
 
     def watched(name: str, layer: Any) -> Any:
         @wraps(call := layer.call)
         def watch(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            quantiser = calls.quantiser
             y = call(inputs, *args, **kwargs)
-            calls[name] += _describe(name, layer, tuple(inputs.shape), tuple(y.shape))
+            if quantiser:  # Keras cannot say which tensors it has reached.
+                seen[name].append(Layer(name, note=f"it may be quantised: it follows {quantiser}"))
+            else:
+                seen[name] += _describe(name, layer, inputs, y)
             return y
 
         return watch
@@ -46,16 +71,39 @@ def keras_layers(model: Any, example: Any) -> list[Layer]:
     with ExitStack() as stack:
         for name, part in covered.items():
             stack.enter_context(patch.object(part, "call", watched(name, part)))
-        model(example, training=False)
+        with calls.watching():
+            model(example, training=False)
 
     layers = []
     for name, part in parts.items():
-        kind = type(part).__name__
         if name in covered:
-            layers += calls[name] or [Layer(name, note="it did not run on the example input")]
-        elif RELATED.search(kind) and not any(other.startswith(f"{name}/") for other in covered):
-            layers.append(Layer(name, note=f"what {kind} computes cannot be seen from outside it"))
+            layers += seen[name] or [Layer(name, note="it did not run on the example input")]
+        elif isinstance(part, COVERED):
+            layers.append(Layer(name, note=_why_altered(part)))
+        elif _is_opaque(part):
+            layers.append(opaque(name, type(part).__name__))
+        elif function := calls.suspects.get(name):
+            layers.append(Layer(name, note=f"it calls {function}, outside any layer that is known"))
     return layers
+
+
+def _why_altered(layer: Any) -> str:
+    """Why the layer's arguments do not say what it computes, if they do not."""
+    if mode := getattr(layer, "quantization_mode", None):
+        return f"it is quantised: its policy is {mode}"
+    for name in BEHAVIOUR:
+        method = getattr_static(layer, name, None)
+        method = method.fget if isinstance(method, property) else method
+        if callable(method) and not str(getattr(method, "__module__", "")).startswith("keras."):
+            return f"{type(layer).__name__} has its own {name}"
+    return ""
+
+
+def _is_opaque(part: Any) -> bool:
+    if isinstance(part, WRAPPERS):
+        return True
+    has_layers = any(isinstance(inner, COVERED) for _, inner in _parts(part, ""))
+    return bool(RELATED.search(type(part).__name__)) and not has_layers
 
 
 def _zeros(model: Any) -> Any:
@@ -88,16 +136,24 @@ def _parts(part: Any, name: str) -> Iterator[tuple[str, Any]]:
             yield from _parts(inner, f"{name}/{inner.name}")
 
 
-def _describe(name: str, layer: Any, x: Shape, y: Shape) -> list[Layer]:
+def _describe(name: str, layer: Any, inputs: Any, outputs: Any) -> list[Layer]:
+    x, y, dtype = tuple(inputs.shape), tuple(outputs.shape), layer.compute_dtype
     if None in x:
         return [Layer(name, note=f"it was traced with x of shape {x}")]
-    dtype = layer.compute_dtype
+    if others := {keras.backend.standardize_dtype(t.dtype) for t in (inputs, outputs)} - {dtype}:
+        return [Layer(name, note=f"its policy is {dtype}, but it ran on {min(others)}")]
     if isinstance(layer, keras.layers.PReLU):
-        return [prelu_layer(name, x, tuple(layer.alpha.shape), dtype=dtype)]
+        slope = tuple(layer.alpha.shape)
+        if len(x) > 2 and prod(slope) == slope[-1] > 1:  # In Keras, channels come last.
+            x, slope = (x[0], x[-1], *x[1:-1]), slope[::-1]
+            return [prelu_layer(name, x, slope, dtype=dtype, layout="channels_last")]
+        return [prelu_layer(name, x, slope, dtype=dtype)]
     storage = {"dtype": dtype}
     if layer.data_format == "channels_last":
         x, y = ((shape[0], shape[-1], *shape[1:-1]) for shape in (x, y))
         storage["layout"] = "channels_last"
+    if not isinstance(layer, DEPTHWISE):  # An activation such as glu changes the channels.
+        y = (y[0], layer.filters, *y[2:])
     window = partial(_convolution, layer, x, y, storage)
     if not isinstance(layer, SEPARABLE):
         return [express(name, window)]

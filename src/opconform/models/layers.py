@@ -12,20 +12,39 @@ from opconform.reference.call import Shape
 from opconform.syntax import make_case
 
 #: In the name of any operator or layer that is akin to ours, so that none goes unmentioned.
-RELATED = re.compile(r"conv(?!er|ex)|prelu", re.IGNORECASE)
+RELATED = re.compile(r"conv(?!er|ex|ent|next)|prelu", re.IGNORECASE)
+#: In the name of any operator or layer that quantises, dequantises or imitates the two.
+QUANTISER = re.compile(r"quant(?!il|it|um)|_fq_", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Layer:
-    """Without a `case`, `note` says why there is none. With one, how the two differ, if they do."""
+    """A `note` says why the layer cannot be checked. Any `case` is then only a likeness of it."""
 
     name: str
     case: Case | None = None
     note: str = ""
+    size: str = ""  # the input sizes that it has this case at, if several were asked for
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} [{self.size}]" if self.size else self.name
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.note})" if self.note else self.name
+        return f"{self.title} ({self.note})" if self.note else self.title
+
+
+def quantised(name: str, operand: str, quantiser: str) -> Layer:
+    return Layer(name, note=f"it is quantised: {operand} comes from {quantiser}")
+
+
+def uncovered(name: str, operator: str) -> Layer:
+    return Layer(name, note=f"the spec does not cover {operator}")
+
+
+def opaque(name: str, kind: str) -> Layer:
+    return Layer(name, note=f"what {kind} computes cannot be seen from outside it")
 
 
 def express(name: str, describe: Callable[[], Case], note: str = "") -> Layer:
@@ -50,7 +69,10 @@ def prelu_layer(name: str, x: Shape, slope: Shape, **arguments: Any) -> Layer:
     if varying not in ([], [1]):
         batch, *rest = [n for axis, n in enumerate(x) if axis not in varying] or [1]
         arguments["layout"] = "channels_last" if rest and varying == [len(x) - 1] else "contiguous"
-        note = f"x is {shape_text(x)} and its slope {shape_text(slope)}, regrouped onto axis 1"
+        note = (
+            f"x is {shape_text(x)} and its slope {shape_text(slope)}, which can only be run "
+            "regrouped onto axis 1, without the backend's own broadcasting"
+        )
         x = (batch, prod(slope), *rest)
     return express(name, lambda: make_case("prelu", x, (prod(slope),), **arguments), note)
 

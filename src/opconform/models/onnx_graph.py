@@ -11,10 +11,12 @@ import onnx
 from onnx import external_data_helper
 
 from opconform.errors import UsageError
+from opconform.models.layers import RELATED
 
 #: Only a tensor this small can take part in working out a shape.
 SMALL = 256
 MAX_CALL_DEPTH = 64
+STANDARD = ("", "ai.onnx")
 
 
 def load(source: Any) -> Any:
@@ -64,6 +66,11 @@ def name_of(node: Any) -> str:
     return str(node.name or next(iter(node.output), node.op_type))
 
 
+def is_standard(node: Any) -> bool:
+    """Whether ONNX itself defines the node's operator."""
+    return bool(onnx.defs.has(node.op_type, "" if node.domain in STANDARD else node.domain))
+
+
 def _tensors(graph: Any) -> Iterator[Any]:
     for each in graphs(graph):
         yield from each.initializer
@@ -79,7 +86,13 @@ def _inline_functions(model: Any) -> None:
             raise UsageError("the model's functions call themselves")
         for node in nodes:
             if function := functions.get((node.domain, node.op_type, node.overload)):
-                yield from expand(_body(function, node), depth + 1)
+                body = list(expand(_body(function, node), depth + 1))
+                if RELATED.search(node.op_type) and not _has_layer(body):
+                    # It spells its layer out in other operators. The bare call stays, to be listed.
+                    yield onnx.NodeProto(
+                        name=name_of(node), op_type=node.op_type, domain=node.domain
+                    )
+                yield from body
             else:
                 for _, graph in subgraphs(node):
                     inline(graph, depth)
@@ -96,6 +109,11 @@ def _inline_functions(model: Any) -> None:
         needed = {opset.domain: opset for f in functions.values() for opset in f.opset_import}
         model.opset_import.extend(needed[domain] for domain in needed.keys() - known)
         model.ClearField("functions")
+
+
+def _has_layer(nodes: list[Any]) -> bool:
+    inside = graphs(onnx.GraphProto(node=nodes))
+    return any(RELATED.search(node.op_type) for graph in inside for node in graph.node)
 
 
 def _body(function: Any, call: Any) -> Any:

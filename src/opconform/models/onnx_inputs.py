@@ -1,6 +1,6 @@
 """Giving sizes to the dimensions that an ONNX model leaves open."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -8,13 +8,18 @@ import onnx
 from opconform.case import shape_text
 from opconform.errors import UsageError, unknown
 from opconform.models.onnx_graph import graphs
+from opconform.models.sizes import Setting
 from opconform.reference.call import Shape
 
 
-def set_sizes(
-    model: Any, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
-) -> list[str]:
+class SizeConflictError(UsageError):
+    """An input cannot have a shape, given the model and the other sizes."""
+
+
+def set_sizes(model: Any, settings: Sequence[Setting]) -> list[str]:
     """Fix the inputs' sizes. Returns what is still open, with the option that would set it."""
+    dims = {name: value for name, value in settings if isinstance(value, int)}
+    shapes = {name: value for name, value in settings if isinstance(value, tuple)}
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = {
         value.name: value.type.tensor_type
@@ -32,13 +37,11 @@ def set_sizes(
         if not names:
             raise UsageError(f"the model has no named dimensions, so {name!r} cannot be set")
         raise unknown("dimension", name, names)
-    if min((*dims.values(), *(n for shape in shapes.values() for n in shape)), default=1) < 1:
-        raise UsageError("a dimension must be at least 1")
     sizes = dict(dims)
     for name, shape in shapes.items():
         if name not in inputs:
             raise unknown("input", name, inputs)
-        _set_shape(name, inputs[name], tuple(shape), sizes)
+        _set_shape(name, inputs[name], shape, sizes)
     for dim in declared:
         if dim.dim_param in sizes:
             dim.dim_value = sizes[dim.dim_param]
@@ -51,7 +54,7 @@ def set_sizes(
         if "?" in spelt or not tensor.HasField("shape"):
             wanted.append(f"--shape {name}={'x'.join(map(str, spelt)) or 'SHAPE'}")
         else:
-            wanted += [f"--dim {dim}=N" for dim in spelt if isinstance(dim, str)]
+            wanted += [f"--dim {dim}=SIZE" for dim in spelt if isinstance(dim, str)]
     return list(dict.fromkeys(wanted))
 
 
@@ -65,6 +68,6 @@ def _set_shape(name: str, tensor: Any, shape: Shape, sizes: dict[str, int]) -> N
         for d, n in zip(dims, shape, strict=False)
     ]
     if len(dims) != len(shape) or any(0 < m != n for m, n in zip(fixed, shape, strict=True)):
-        raise UsageError(f"the input {name} is {spelt}, so it cannot be {shape_text(shape)}")
+        raise SizeConflictError(f"the input {name} is {spelt}, so it cannot be {shape_text(shape)}")
     for dim, n in zip(dims, shape, strict=True):
         dim.dim_value = n

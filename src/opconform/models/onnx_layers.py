@@ -1,21 +1,34 @@
 """The layers of an ONNX model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from onnx import TensorProto, helper
 
 from opconform.case import DTYPE_KEYS, Case, shape_text
 from opconform.errors import UsageError
-from opconform.models.layers import RELATED, Layer, cropped_to, express, prelu_layer
-from opconform.models.onnx_graph import load
-from opconform.models.onnx_inputs import set_sizes
+from opconform.models.layers import (
+    QUANTISER,
+    RELATED,
+    Layer,
+    cropped_to,
+    express,
+    opaque,
+    prelu_layer,
+    quantised,
+    uncovered,
+)
+from opconform.models.onnx_graph import STANDARD, is_standard, load
+from opconform.models.onnx_inputs import SizeConflictError, set_sizes
+from opconform.models.onnx_quantisation import Tensor, operands_of_nodes, quantiser_of
 from opconform.models.onnx_shapes import Types, infer, shape_of, walk
+from opconform.models.sizes import Setting
 from opconform.onnx_names import AUTO_PAD, OP_TYPES
 from opconform.reference.call import Shape
 from opconform.syntax import make_case
 
-STANDARD = ("", "ai.onnx")
 OPS = {name: op for op, name in OP_TYPES.items()}
 PADDINGS = {name.encode(): pad for pad, name in AUTO_PAD.items()}
 DTYPES = {
@@ -24,45 +37,94 @@ DTYPES = {
     TensorProto.BFLOAT16: "bfloat16",
     TensorProto.DOUBLE: "float64",
 }
+_WINDOW = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}
+#: The attributes that a case accounts for. `consumed_inputs` was a hint about memory.
+ATTRIBUTES = {
+    "Conv": _WINDOW,
+    "ConvTranspose": _WINDOW | {"output_padding", "output_shape"},
+    "PRelu": {"consumed_inputs"},
+}
+#: ONNX Runtime's own operators are named for what they do, apart from those that wrap other code.
+RUNTIME_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
+RUNTIME_WRAPPERS = ("EPContext", "Snpe", "PythonOp", "TritonOp", "Mamba2Verify")
 
 
-def onnx_layers(
-    source: Any, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
-) -> list[Layer]:
+def onnx_layers(source: Any, combinations: Sequence[Sequence[Setting]]) -> list[Layer]:
+    """The layers at each combination of sizes that the model can take."""
     model = load(source)
-    wanted = set_sizes(model, dims, shapes)
+    shared = set(combinations[0]).intersection(*combinations)
+    layers, used = [], set[Setting]()
+    conflicts: list[tuple[Sequence[Setting], SizeConflictError]] = []
+    for settings in combinations:
+        try:
+            wanted = set_sizes(sized := deepcopy(model), settings)
+        except SizeConflictError as conflict:  # Inputs that share a dimension go in pairs.
+            conflicts.append((settings, conflict))
+            continue
+        used.update(settings)
+        size = " ".join(str(setting) for setting in settings if setting not in shared)
+        layers += [replace(layer, size=size) for layer in _layers(sized, wanted)]
+    for settings, error in conflicts:
+        if not used.issuperset(settings):  # A size that was asked for would go unchecked.
+            raise error
+    return layers
+
+
+def _layers(model: Any, wanted: list[str]) -> Iterator[Layer]:
+    origins = operands_of_nodes(model.graph)  # Inference folds small weights into constants.
     model = infer(model, trust_declared=not wanted)
     opset = max(
         (entry.version for entry in model.opset_import if entry.domain in STANDARD), default=0
     )
-    layers = []
-    for name, _, node, types in walk(model.graph, {}):
-        if not RELATED.search(node.op_type):
-            continue
-        operands = list(filter(None, node.input))
+    for (name, _, node, types), origin in zip(walk(model.graph, {}), origins, strict=True):
+        operator = f"{node.domain}.{node.op_type}".lstrip(".")
         if node.domain not in STANDARD or node.op_type not in OPS:
-            operator = f"{node.domain}.{node.op_type}".lstrip(".")
-            layers.append(Layer(name, note=f"the spec does not cover {operator}"))
-        elif unsized := [tensor for tensor in operands if shape_of(types, tensor) is None]:
+            if RELATED.search(node.op_type):
+                yield uncovered(name, operator)
+            elif _may_hide_a_layer(node):
+                yield opaque(name, operator)
+        elif layer := _quantised(name, origin):
+            yield layer
+        elif unsized := [t for t in node.input if t and shape_of(types, t) is None]:
             if wanted:
                 raise UsageError(
                     f"the shapes of layer {name} depend on sizes that the model leaves open: "
                     f"give {' '.join(wanted)} (in Python, `dims` or `shapes`)"
                 )
-            layers.append(Layer(name, note=f"the shape of {unsized[0]} cannot be inferred"))
+            yield Layer(name, note=f"the shape of {unsized[0]} cannot be inferred")
         else:
-            layers.append(_layer(name, node, operands, types, opset))
-    return layers
+            yield _layer(name, node, types, opset)
 
 
-def _layer(name: str, node: Any, operands: list[str], types: Types, opset: int) -> Layer:
+def _may_hide_a_layer(node: Any) -> bool:
+    if is_standard(node) or QUANTISER.search(node.op_type):
+        return False
+    if node.op_type in RUNTIME_WRAPPERS:
+        return True
+    if node.domain not in RUNTIME_DOMAINS:  # A layer needs weights, as inputs or attributes.
+        return len(node.input) > 1 or bool(node.attribute)
+    # A fused operator names its activation in an attribute.
+    return any(RELATED.search(repr((a.name, a.s, *a.strings))) for a in node.attribute)
+
+
+def _quantised(name: str, operands: list[Tensor]) -> Layer | None:
+    for role, operand in zip(("x", "w", "the bias"), operands, strict=False):
+        if quantiser := quantiser_of(operand, weight=role != "x"):
+            return quantised(name, role, quantiser)
+    return None
+
+
+def _layer(name: str, node: Any, types: Types, opset: int) -> Layer:
+    operands = list(filter(None, node.input))
     if len(operands) not in (2, 2 + (node.op_type != "PRelu")):
         return Layer(name, note=f"{node.op_type} cannot take {len(operands)} inputs")
+    if not all(node.input[:2]):
+        return Layer(name, note=f"{node.op_type} needs both x and w")
+    if extra := {attribute.name for attribute in node.attribute} - ATTRIBUTES[node.op_type]:
+        return uncovered(name, f"{node.op_type} with the attribute {min(map(str, extra))}")
     elements = [types[tensor].tensor_type.elem_type for tensor in operands]
     if others := set(elements) - DTYPES.keys():
-        return Layer(
-            name, note=f"the spec does not cover {TensorProto.DataType.Name(min(others))} tensors"
-        )
+        return uncovered(name, f"{TensorProto.DataType.Name(min(others))} tensors")
     dtypes = dict(zip(DTYPE_KEYS, map(DTYPES.get, elements), strict=False))
     x, w, *bias = (shape_of(types, tensor) or () for tensor in operands)
     if node.op_type != "PRelu":
@@ -90,6 +152,8 @@ def _convolution(node: Any, x: Shape, w: Shape, **arguments: Any) -> Case:
     pads = given.get("pads") or [0] * 2 * rank
     if len(pads) != 2 * rank:
         raise UsageError(f"pads has {len(pads)} values, but x has {rank} spatial axes")
+    if any(pads) and auto_pad != b"NOTSET":
+        raise UsageError("it has both auto_pad and pads, and ONNX allows only one")
     if size := given.get("output_shape"):  # It overrides the padding.
         uncropped = make_case(op, x, w, **arguments)
         arguments |= cropped_to(tuple(size[-rank:]), uncropped, auto_pad != b"SAME_UPPER")

@@ -39,7 +39,8 @@ def infer(model: Any, trust_declared: bool) -> Any:
     """The model with all the shapes that follow from its inputs.
 
     The shapes that it declares may date from other input sizes, so they come last: for the
-    outputs of operators that ONNX does not know, for instance.
+    outputs of operators that ONNX does not know, for instance. If one is plainly out of date,
+    none is believed.
     """
     declared: dict[str, Any] = {}
     for graph in graphs(model.graph):
@@ -49,6 +50,7 @@ def infer(model: Any, trust_declared: bool) -> Any:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
     model = _settle(model, set())
+    trust_declared = trust_declared and not _contradicts(model.graph, declared)
     while trust_declared and _restore_first(model.graph, declared):
         model = _settle(model, set())
     return model
@@ -175,6 +177,12 @@ def _evaluate(node: Any, types: Types, values: Mapping[str, Any], opsets: dict[s
             return numpy_helper.from_array(np.asarray(evaluator.run(None, feeds)[0]))
     except Exception:  # An operator that the evaluator lacks leaves its shapes unknown.
         return None
+
+
+def _contradicts(graph: Any, declared: Types) -> bool:
+    types = types_in(graph, {})
+    pairs = ((shape_of(declared, name), shape_of(types, name)) for name in declared)
+    return any(None not in (stated, inferred) and stated != inferred for stated, inferred in pairs)
 
 
 def _restore_first(graph: Any, declared: Types) -> bool:

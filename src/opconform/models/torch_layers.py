@@ -1,7 +1,9 @@
 """The layers of a torch.nn.Module, found by watching one forward pass."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,11 +11,25 @@ from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opconform.errors import UsageError
-from opconform.models.layers import RELATED, Layer, express, prelu_layer
+from opconform.models.layers import (
+    QUANTISER,
+    RELATED,
+    Layer,
+    express,
+    opaque,
+    prelu_layer,
+    quantised,
+    uncovered,
+)
+from opconform.models.torch_quantisation import Quantised, dtype_name, storage_of, tensors_in
 from opconform.syntax import make_case
 
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-_TRANSPOSED = (torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d, torch.nn.ConvTranspose3d)
+_LAYERS = (torch.nn.modules.conv._ConvNd, torch.nn.PReLU)
+#: torch's own operators are named for what they do. What runs inside any other is not seen.
+_OWN = re.compile(r"(aten|prims?|profiler|_?quantized|mkl|mkldnn|onednn|_?c10d.*)::")
+_IDLE = "it did not run on the example input"
+_QUANTISING_MODULE = re.compile(r"quanti[sz]er|fakequant", re.IGNORECASE)
 
 
 def torch_layers(model: Any, example: Any) -> list[Layer]:
@@ -23,26 +39,55 @@ def torch_layers(model: Any, example: Any) -> list[Layer]:
     watcher = _Watcher(model)
     with ExitStack() as stack:
         for module in model.modules():  # Training would update the model's running statistics.
-            stack.callback(setattr, module, "training", module.training)
-            module.training = False
+            if getattr(module, "training", False):  # A frozen script has no such flag.
+                stack.callback(setattr, module, "training", True)
+                module.training = False
         stack.enter_context(hooks.register_module_forward_pre_hook(watcher.enter))
         stack.enter_context(hooks.register_module_forward_hook(watcher.leave, always_call=True))
+        stack.enter_context(torch.jit.optimized_execution(False))  # Fused kernels are not seen.
         # Inference mode would show conv2d and its many siblings, not the one operator below them.
         with torch.inference_mode(False), torch.no_grad(), watcher:
             if isinstance(example, Mapping):
                 model(**example)
             else:
                 model(*example if isinstance(example, tuple) else [example])
-    seen = {layer.name for layer in watcher.layers}
-    return watcher.layers + [
-        Layer(name, note="it did not run on the example input")
-        for module, name in watcher.names.items()
-        if isinstance(module, (*_CONVOLUTIONS, *_TRANSPOSED, torch.nn.PReLU)) and name not in seen
-    ]
+    return [*watcher.layers, *_unseen(watcher)]
+
+
+def _unseen(watcher: "_Watcher") -> Iterator[Layer]:
+    """The modules that look like layers, but in which no convolution or PReLU was seen."""
+    for module, name in watcher.names.items():
+        # A block that is named for its convolutions is accounted for by those inside it.
+        inside = set() if isinstance(module, _LAYERS) else set(module.modules()) - {module}
+        if isinstance(module, torch.jit.ScriptModule):
+            yield from _unseen_in_script(module, name, watcher)
+        elif watcher.holders & {module, *inside} or not _is_layer(module):
+            continue
+        elif not any(map(_is_layer, inside)):
+            ran = module in watcher.ran
+            yield opaque(name, type(module).__name__) if ran else Layer(name, note=_IDLE)
+
+
+def _unseen_in_script(module: Any, name: str, watcher: "_Watcher") -> Iterator[Layer]:
+    """TorchScript calls no hooks, and runs some operators without the dispatcher."""
+    weights = set(map(storage_of, module.parameters(recurse=False)))
+    if RELATED.search(module.original_name) and not weights <= watcher.read:
+        yield Layer(name, note=_IDLE)
+    if module in watcher.ran:
+        for operator in re.findall(r"= (\w+::\w+)", str(module.inlined_graph)):
+            if RELATED.search(operator) and operator.startswith("prim::"):
+                yield uncovered(name, operator)
+
+
+def _is_layer(module: Any) -> bool:
+    named_so = any(RELATED.search(kind.__name__) for kind in type(module).__mro__)
+    return named_so and bool(module.state_dict())
 
 
 class _Watcher(TorchDispatchMode):  # type: ignore[misc]
     """Sees functional calls and TorchScript too, and the dtypes that autocast has chosen."""
+
+    supports_higher_order_operators = True  # torch.cond and the like, whose bodies are not seen
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -51,51 +96,88 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         }
         self.running: list[tuple[Any, Any]] = [(model, ())]
         self.layers: list[Layer] = []
+        self.ran = {model}
+        self.holders: set[Any] = set()  # the modules that `layers` are named after
+        self.read: set[Any] = set()  # the storages that any operator was given
+        self.complex: set[Any] = set()  # torch splits a complex convolution into real ones
+        self.quantised = Quantised()
 
     def enter(self, module: Any, arguments: Any) -> None:
         if module in self.names:
             self.running.append((module, arguments))
+            self.ran.add(module)
 
-    def leave(self, module: Any, *_: Any) -> None:
+    def leave(self, module: Any, arguments: Any, result: Any = None) -> None:
         if module in self.names:
             self.running.pop()
+        untouched = any(result is argument for argument in arguments)
+        if _QUANTISING_MODULE.search(kind := type(module).__name__) and not untouched:
+            self.quantised.mark(result, kind)
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, called = self.names[self.running[-1][0]], operator.name().partition(".")[0]
+        module, called = self.running[-1][0], operator.name().partition(".")[0]
+        if layer := self._layer(self.names[module], called, args):
+            self.layers.append(layer)
+            self.holders.add(module)
+        result = operator(*args, **kwargs or {})
+        self.read.update(map(storage_of, tensors_in((args, kwargs))))
+        if called == "aten::view_as_real":
+            self.complex.add(storage_of(result))
+        self.quantised.follow(called, (args, kwargs), result)
+        return result
+
+    def _layer(self, name: str, called: str, args: Any) -> Layer | None:
         if called in ("aten::convolution", "aten::_convolution"):
-            self.layers.append(self._convolution(name, *args[:9]))
-        elif called == "aten::_prelu_kernel":
+            return self._unusual(name, args[:3]) or self._convolution(name, *args[:9])
+        if called == "aten::_prelu_kernel":
             x, slope = args
-            self.layers.append(
-                prelu_layer(name, tuple(x.shape), tuple(slope.shape), **_storage(x, slope))
+            return self._unusual(name, args) or prelu_layer(
+                name, tuple(x.shape), tuple(slope.shape), **_storage(x, slope)
             )
-        elif RELATED.search(called):
-            self.layers.append(Layer(name, note=f"the spec does not cover {called}"))
-        return operator(*args, **kwargs or {})
+        if RELATED.search(called):
+            return uncovered(name, called)
+        return None if _OWN.match(called) or QUANTISER.search(called) else opaque(name, called)
+
+    def _unusual(self, name: str, operands: Any) -> Layer | None:
+        """The layer as unchecked, unless its operands are ordinary tensors."""
+        for role, tensor in zip(("x", "w", "the bias"), tensors_in(operands), strict=False):
+            if quantiser := self.quantised.quantiser_of(tensor, weight=role != "x"):
+                return quantised(name, role, quantiser)
+            if tensor.layout != torch.strided:
+                return uncovered(name, f"tensors in the layout {tensor.layout}")
+            if role == "w" and storage_of(tensor) in self.complex:
+                return uncovered(name, "complex tensors")
+            if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+                return opaque(name, type(tensor).__name__)
+        return None
 
     def _convolution(self, name: str, x: Any, w: Any, bias: Any, *rest: Any) -> Layer:
         stride, pad, dilation, transposed, output_pad, groups = rest
-        shape, arguments = tuple(x.shape), _storage(x, w)
-        arguments |= {"stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
-        module, inputs = self.running[-1]
+        arguments = _storage(x, w) | {"stride": stride, "dilation": dilation, "groups": groups}
+        arguments |= {"w": tuple(w.shape), "bias": bias is not None}
         if transposed:
             arguments["output_pad"] = output_pad
-        elif inputs and type(module) in _CONVOLUTIONS:
-            # The layer may have padded x already. The case is the layer as its user wrote it.
-            shape = shape[:2] + tuple(inputs[0].shape[2 - len(shape) :])
-            arguments |= {"pad": module.padding, "pad_mode": module.padding_mode}
-        op = "conv_transpose" if transposed else "conv"
-        return express(
-            name, lambda: make_case(op, shape, tuple(w.shape), bias=bias is not None, **arguments)
+        describe = partial(make_case, "conv_transpose" if transposed else "conv", **arguments)
+        as_run = express(name, partial(describe, tuple(x.shape), pad=pad))
+        module, inputs = self.running[-1]
+        if not (inputs and type(module) in _CONVOLUTIONS) or "forward" in vars(module):
+            return as_run
+        # The layer may have padded x already. The case is the layer as its user wrote it,
+        # unless a hook has changed the input or made another call.
+        shape = (*x.shape[:2], *inputs[0].shape[2 - x.dim() :])
+        as_written = express(
+            name, partial(describe, shape, pad=module.padding, pad_mode=module.padding_mode)
         )
+        agree = as_run.case and as_written.case and as_run.case.out == as_written.case.out
+        return as_written if agree else as_run
 
 
 def _storage(x: Any, w: Any) -> dict[str, Any]:
     keys = {}
     for prefix, tensor in {"": x, "w_": w}.items():
-        keys[f"{prefix}dtype"] = str(tensor.dtype).removeprefix("torch.")
+        keys[f"{prefix}dtype"] = dtype_name(tensor)
         last = tensor.dim() > 2 and tensor.movedim(1, -1).is_contiguous()
         if last and not tensor.is_contiguous():
             keys[f"{prefix}layout"] = "channels_last"
