@@ -60,6 +60,61 @@ def test_a_layer_is_judged_on_being_computed(adapter, dtype, status):
     assert bool(checked) == (status == "pass")
 
 
+PRELU = """
+from pathlib import Path
+from opconform import Adapter, reference
+
+class Mine(Adapter):
+    def unsupported(self, case):
+        return {unsupported}
+
+    def prelu(self, case, x, w):
+        y = reference.prelu(x, w).astype(x.dtype)
+        {body}
+        return y
+"""
+KNOWN_PRELU = """
+[[deviation]]
+id = "known"
+kind = "bug"
+reason = "It is known."
+when = "op == 'prelu' and dtype == '{dtype}'"
+status = "{status}"
+example = "prelu x=2x3 w=3 dtype={dtype}"
+"""
+REFUSES = "raise TypeError('no')"
+#: The worker that first takes a case is right, and the fresh one that repeats it is not.
+RIGHT_ONCE = "y += (mark := Path(__file__ + case.data)).exists() * 9; mark.touch()"
+
+
+@pytest.mark.parametrize(
+    ("body", "unsupported", "known", "status"),
+    [
+        ("pass", None, None, "pass"),
+        ("pass", None, ("float64", "accepted_invalid"), "pass"),
+        ("y = y + 9", None, None, "wrong_value"),
+        ("y = y + 9", None, ("float64", "wrong_value"), "wrong_value"),
+        (RIGHT_ONCE, None, None, "wrong_value"),
+        (REFUSES, None, None, "refused_valid"),
+        (REFUSES, None, ("float32", "refused_valid"), "refused_valid"),
+        (REFUSES, "'only float64' * (case.dtype != 'float64')", None, "refused_valid"),
+        (f"{REFUSES} if case.dtype == 'float64' else misspelt", None, None, "refused_valid"),
+    ],
+)
+def test_a_layer_that_the_spec_lets_a_backend_refuse(
+    cli, tmp_path, body, unsupported, known, status
+):
+    (tmp_path / "mine.py").write_text(PRELU.format(body=body, unsupported=unsupported))
+    if known:
+        (tmp_path / "mine.toml").write_text(KNOWN_PRELU.format(dtype=known[0], status=known[1]))
+    onnx.save(
+        build([node("PRelu", ["x", "s"], ["y"])], (2, 3), "float64", s=3), tmp_path / "m.onnx"
+    )
+    options = ["--backend", "mine.py", "--accept-unchecked", "--shrink-seconds", 1, "--out", "r"]
+    cli("model", "m.onnx", *options, status=int(status != "pass"))
+    assert list(load_results(tmp_path / "r").status) == [status] * 2
+
+
 def test_unsupported_layers_and_absent_backends_are_not_a_pass(adapter):
     model = small_net()
     model.graph.node[-1].op_type = "ConvTranspose"

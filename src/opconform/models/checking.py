@@ -10,10 +10,9 @@ from opconform.engine.plan import Plan
 from opconform.engine.session import Triage, Watcher, run_cases
 from opconform.errors import UsageError
 from opconform.explain import explain
-from opconform.judge.verdict import new_row
+from opconform.models.judging import as_a_layer
 from opconform.models.layers import Layer
-from opconform.results import INCONCLUSIVE, UNJUDGED, Header, Row, Run, failed
-from opconform.syntax import parse_case
+from opconform.results import UNJUDGED, Header, Row, Run, failed
 
 #: Exact data shows faults of indexing, and real data those of precision.
 DATA = ("exact", "real")
@@ -122,7 +121,7 @@ def check_layers(
         for line in _lines(layer):
             names[line].append(layer.label)
     labels = {line: _listed(found, ", ") for line, found in names.items()}
-    plan = replace(plan, labels=labels, unchecked=unchecked(layers), revise=_as_a_layer)
+    plan = replace(plan, labels=labels, unchecked=unchecked(layers), revise=as_a_layer)
     runs = run_cases(list(labels), plan, watch, triage)
     return ModelCheck(list(layers), runs, accept_unchecked)
 
@@ -147,14 +146,3 @@ def _lines(layer: Layer) -> list[str]:
 
 def _listed(texts: list[str], separator: str) -> str:
     return separator.join(dict.fromkeys(texts))
-
-
-def _as_a_layer(row: Row) -> Row:
-    """A model needs its layers computed, even where the spec allows or demands a refusal."""
-    status = row["status"]
-    if status == "accepted_invalid":  # Every layer has a result, so its values were right.
-        return new_row(parse_case(row["case"]), "pass")
-    if status in ("pass", "unsupported", INCONCLUSIVE) and "error" in row:
-        message = f"{row['error']}: the spec allows this refusal, but the model cannot run"
-        return new_row(parse_case(row["case"]), "refused_valid", message) | {"error": row["error"]}
-    return row
