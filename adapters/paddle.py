@@ -85,8 +85,9 @@ class Paddle(Adapter):
             for tensor in tensors:
                 tensor.stop_gradient = False
             y = operator(*tensors)
-            # If y has the wrong shape, dy would overrun it: Paddle does not compare the two.
-            return y, *paddle.grad(y, tensors, dy if dy.shape == y.shape else None)
+            if dy.shape != y.shape:  # Paddle does not compare the two, and would overrun dy.
+                raise ValueError(f"y has the shape {y.shape}, so the backward pass cannot take dy")
+            return y, *paddle.grad(y, tensors, dy)
 
         return step
 
