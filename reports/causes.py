@@ -72,7 +72,8 @@ def _current(entry: Finding, unclaimed: dict[str, Row], column: Column) -> Findi
 def _join(merged: dict[object, Finding], entry: Finding) -> None:
     """Shards and reruns each report a cause that they share."""
     smallest = entry["smallest"]
-    key = entry["id"] if entry["known"] else (symptom(smallest), entry.get("when"))
+    # A title is true of its own cases, and need not be of another's.
+    key = entry["id"] if entry["known"] else (symptom(smallest), entry.get("when"), entry["title"])
     if earlier := merged.get(key):
         best = min(
             earlier, entry, key=lambda f: ("script" not in f, simplicity(f["smallest"]["case"]))

@@ -130,9 +130,10 @@ class _Classifier:
         return step.section, f"{words}: {title}", remark
 
     def _unearned(self, joined: Any) -> bool:
-        """A refusal that earlier rules let pass without trying the nearest valid call."""
-        unproven = joined.status_new == "unsupported" and joined.valid_call_new
-        return bool(self.comparison.rules_changed and unproven and not joined.valid_call_old)
+        """A refusal that earlier rules judged, and that today's call unsupported."""
+        unproven = joined.valid_call_new and not joined.valid_call_old
+        refusal = unproven or joined.status_old == "refused_valid"
+        return self.comparison.rules_changed and joined.status_new == "unsupported" and refusal
 
 
 def _row(case: str, status: str, passed: str) -> Row:
@@ -159,8 +160,7 @@ def _mended(old: Row, new: Row) -> list[str]:
 
 
 def _finding_titles(column: Column) -> dict[str, str]:
-    """By case. Where one has several findings, the worst gives the title."""
-    findings = [cause.finding for cause in reversed(find_causes([column]))]
+    findings = [cause.finding for cause in find_causes([column])]
     return {case: finding["title"] for finding in findings for case in finding["cases"]}
 
 

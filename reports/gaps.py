@@ -114,10 +114,9 @@ def selected_part(column: "Column") -> str:
     selected: dict[tuple[object, ...], set[str]] = defaultdict(set)
     sizes = {}
     for run in column.latest_round:
-        header = run.header
-        work = (header.get("profile"), header.get("shard"))
-        selected[work].update(column.cases_of(run))
-        if "deselected" in header:
+        if "deselected" in (header := run.header):
+            work = (header.get("profile"), header.get("shard"))
+            selected[work].update(column.cases_of(run))
             sizes[work] = header.get("planned", 0) + header["deselected"]
     return "; ".join(
         f"pytest ran {len(selected[work]):,} of the {counted(size, 'case')} of {work[0]}"

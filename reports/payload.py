@@ -6,7 +6,6 @@ page/data.js reads it.
 import base64
 import gzip
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from math import isfinite
@@ -70,17 +69,19 @@ def pack(merged: Merged, causes: list[Cause]) -> str:
 def _column(merged: Merged, index: int, causes: list[Cause], numbers: Any) -> dict[str, Any]:
     column = merged.columns[index]
     table, header = column.table, column.header
-    findings_of: dict[str, str] = defaultdict(str)
-    for number, cause in enumerate(causes):
-        for case in cause.finding["cases"] if cause.column == index else ():
-            findings_of[case] += f"{number} "
+    finding_of = {
+        case: number
+        for number, cause in enumerate(causes)
+        if cause.column == index
+        for case in cause.finding["cases"]
+    }
     faults_of = {
         case: json.dumps([_chosen(fault, _FAULT) for fault in faults(row)])
         for case, row in column.failures.items()
     }
     cases = table["case"].tolist()
     outcomes = table[list(_OUTCOME)].assign(
-        findings=[findings_of.get(case, "") for case in cases],
+        finding=[finding_of.get(case, -1) for case in cases],
         faults=[faults_of.get(case, "[]") for case in cases],
         elsewhere=[" ".join(ids) if ids else "" for ids in table["elsewhere"].tolist()],
         message=table["message"].where(~table["status"].isin(FAILURES), ""),

@@ -74,7 +74,8 @@ class Comparison:
         if "known" in new:
             return None if alike else CHANGED
         if "known" in old:  # The entry may be gone, or this may be another fault in its place.
-            identical = alike and all(old.get(key) == new.get(key) for key in ("evidence", "error"))
+            shown = "evidence" if "evidence" in old else "message"
+            identical = alike and old.get(shown) == new.get(shown)
             return CHANGED if identical and self.rules_changed else UNEXPECTED
         return None if alike else UNEXPECTED
 

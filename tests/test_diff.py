@@ -112,10 +112,11 @@ def test_each_change_has_one_section(side, diff, old, new, section):
             "2.0",
             0,
         ),
-        (WRONG | {"known": "steady"}, failing(fault("dx")), "1.0", 0),
-        (WRONG | {"known": "steady"}, failing(fault("dx", error="Other")), "1.0", 1),
+        (WRONG | {"known": "steady"}, failing(fault("dx") | WRONG), "1.0", 0),
+        (WRONG | {"known": "steady"}, failing(fault("dx")), "1.0", 1),
         (PASS | {"error": "E"}, UNSUPPORTED | {"valid_call": "prelu x=1 w=1"}, "2.0", 0),
-        (PASS, UNSUPPORTED, "2.0", 2),
+        ({"status": "refused_valid", "known": "steady"}, UNSUPPORTED, "1.0", 0),
+        (PASS, UNSUPPORTED, "1.0", 2),
     ],
 )
 def test_stricter_rules_are_no_fault_of_the_backends(side, diff, old, new, version, status):

@@ -6,7 +6,7 @@ function filterFindings() {
   const matched = new Set();
   const [columns, meets] = [shownColumns(), checkFilter()];
   for (const index of isFiltered() ? matchingCases() : []) {
-    for (const column of columns) if (meets(column, index)) outcomeOf(column, index).findings.forEach((n) => matched.add(n));
+    for (const column of columns) if (meets(column, index)) matched.add(outcomeOf(column, index).finding);
   }
   const items = [...byId("findings").children];
   items.forEach((item, finding) => {

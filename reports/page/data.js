@@ -29,7 +29,6 @@ for (const column of ran) {
   for (const outcome of column.outcomes) {
     outcome.kind = kindOf(outcome);
     outcome.faults = JSON.parse(outcome.faults);
-    outcome.findings = wordsOf(outcome.findings).map(Number);
     outcome.choices = wordsOf(outcome.convention).map((text) => text.split("="));
   }
 }

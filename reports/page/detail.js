@@ -41,7 +41,7 @@ function faultSection(fault, column, place, alone) {
 }
 
 /** What holds for the check as a whole. */
-function factsOn(result, column, findings) {
+function factsOn(result, column, finding) {
   const label = { unsupported: "Reason", unchecked: "Not checked" }[kindOf(result)] ?? "Seen";
   return factList({
     [isFailure(result) ? "Notes" : label]: noteOn(isFailure(result) ? { ...result, message: "", error: "" } : result),
@@ -54,9 +54,9 @@ function factsOn(result, column, findings) {
     Intermittent: result.intermittent && `Alone in a fresh worker: ${data.words[result.retry]?.toLowerCase()}`,
     "Earlier run": result.earlier && "The latest runs did not judge this case again.",
     "Known elsewhere": result.elsewhere && wordsOf(result.elsewhere).map((id) => deviationWords(id, column) ?? id),
-    Needs: findings[0]?.needs?.join(", "),
-    Finding: findings.length && state.view !== "finding" && findings.map((finding) =>
-      html("div", {}, html("a", { href: findingLink(finding), title: finding.title }, `${counted(finding.cases, "check")} with this cause`))),
+    Needs: finding?.needs?.join(", "),
+    Finding: finding && state.view !== "finding"
+      && html("a", { href: findingLink(finding) }, `${counted(finding.cases, "check")} with this cause`),
   });
 }
 
@@ -74,13 +74,13 @@ function reproduction(result, column, finding) {
   ];
 }
 
-function panel(result, column, findings, title) {
+function panel(result, column, finding, title) {
   return html("article", { class: "card panel" },
     html("h2", {}, title, " ", badge(result)),
-    factsOn(result, column, findings),
+    factsOn(result, column, finding),
     result.faults.map((fault, place) => faultSection(fault, column, place, result.faults.length === 1)),
     windowsFigure(result),
-    reproduction(result, column, findings[0]));
+    reproduction(result, column, finding));
 }
 
 function caseView() {
@@ -91,12 +91,12 @@ function caseView() {
   const chosen = columns.find((column) => column.name === state.on)
     ?? columns.reduce((a, b) => (badness(b) < badness(a) ? b : a));
   const result = resultOf(chosen, index);
-  const findings = result.findings.map((n) => data.findings[n]);
+  const finding = data.findings[result.finding];
   // A finding keeps the details of its smallest case, even where the page has no room for others.
-  const shown = findings.find(({ smallest }) => smallest.case === result.case);
-  if (shown?.faults.length === result.faults.length) {
-    result.faults = result.faults.map((fault, n) => ({ ...shown.faults[n], ...fault }));
-    result.padding ??= shown.smallest.padding;
+  if (finding?.smallest.case === result.case) {
+    const stored = (fault) => finding.faults.find(({ status, output }) => status === fault.status && output === fault.output);
+    result.faults = result.faults.map((fault) => ({ ...stored(fault), known: undefined, ...fault }));
+    result.padding ??= finding.smallest.padding;
   }
   const rows = columns.map((column) => html("li", { "aria-current": column === chosen && "true" },
     html("a", { href: caseLink(index, column) }, column.name),
@@ -109,7 +109,7 @@ function caseView() {
     lead: [labels.get(state.case), clausesOf(index).map(clauseName).join(" · ")].filter(Boolean).join(". "),
     body: [
       html("ul", { id: "results", class: "card list" }, rows),
-      panel(result, chosen, findings, chosen.name),
+      panel(result, chosen, finding, chosen.name),
     ],
   };
 }
@@ -124,6 +124,6 @@ function findingView() {
     title: finding.title,
     style: "sentence",
     lead: [`${column.name} fails `, html("a", { href: cases }, counted(finding.cases, "check")), " in this way. This is the smallest case."],
-    body: panel({ ...finding.smallest, faults: finding.faults }, column, [finding], html("code", {}, finding.smallest.case)),
+    body: panel({ ...finding.smallest, faults: finding.faults }, column, finding, html("code", {}, finding.smallest.case)),
   };
 }

@@ -29,7 +29,7 @@ function checkFilter() {
     const outcome = outcomeOf(column, index);
     return Boolean(outcome)
       && (!status || hasStatus(outcome, status))
-      && (!finding || outcome.findings.some((n) => data.findings[n].key === finding))
+      && (!finding || finding === data.findings[outcome.finding]?.key)
       && (!clause || outcome.faults.some((fault) => fault.clause === clause) || clausesOf(index).includes(clause))
       && words.every((word) => mentions(column, index, outcome, word));
   };
@@ -37,9 +37,9 @@ function checkFilter() {
 
 function mentions(column, index, outcome, word) {
   const lower = (...texts) => texts.join("\n").toLowerCase();
-  outcome.text ??= lower(column.name, outcome.convention, outcome.message,
-    [outcome, ...outcome.faults].map(({ status, known, error }) => [status, data.words[status], known, error]),
-    outcome.findings.map((n) => [data.findings[n].title, data.findings[n].needs]));
+  const finding = data.findings[outcome.finding];
+  outcome.text ??= lower(column.name, outcome.convention, outcome.message, finding?.title, finding?.needs,
+    [outcome, ...outcome.faults].map(({ status, known, error }) => [status, data.words[status], known, error]));
   const line = data.lines[index];
   if (line.includes(word) || outcome.text.includes(word)) return true;
   const detail = column.details[column.rowOf[index]];
