@@ -1,9 +1,8 @@
 """The findings of merged runs: every current failure belongs to exactly one."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
-from opconform.findings import finding, group, simplicity, symptom
+from opconform.findings import finding, group, simplicity, symptom, title
 from opconform.reports.column import Column
 from opconform.reports.identity import setup_of
 from opconform.results import FAILURES, Finding, Row, Run
@@ -44,15 +43,13 @@ def _kind(entry: Finding, column: Column) -> str:
 
 
 def _findings(column: Column) -> list[Finding]:
-    failures = column.table[column.table["status"].isin(FAILURES)]
-    latest = dict(zip(failures["case"], failures["run"], strict=True))
     merged: dict[object, Finding] = {}
     for run in column.runs:
-        rows = {r["case"]: r for r in run.rows if latest.get(r["case"]) == run.header["id"]}
+        rows = {r["case"]: r for r in run.rows if column.failures.get(r["case"]) is r}
         entries = [_current(entry, rows, column) for entry in run.findings]
         # What is left has no stored finding: its run was cut short.
         for entry in (*filter(None, entries), *group(rows.values(), column.header)):
-            _join(merged, entry)
+            _join(merged, entry, column)
     return list(merged.values())
 
 
@@ -69,16 +66,19 @@ def _current(entry: Finding, unclaimed: dict[str, Row], column: Column) -> Findi
     return entry | {"cases": cases}
 
 
-def _join(merged: dict[object, Finding], entry: Finding) -> None:
+def _join(merged: dict[object, Finding], entry: Finding, column: Column) -> None:
     """Shards and reruns each report a cause that they share."""
     smallest = entry["smallest"]
-    # A title is true of its own cases, and need not be of another's.
-    key = entry["id"] if entry["known"] else (symptom(smallest), entry.get("when"), entry["title"])
+    key = entry["id"] if entry["known"] else (symptom(smallest), entry.get("when"))
     if earlier := merged.get(key):
         best = min(
             earlier, entry, key=lambda f: ("script" not in f, simplicity(f["smallest"]["case"]))
         )
+        agreed = earlier["title"] == entry["title"]
         entry = best | {"cases": earlier["cases"] + entry["cases"]}
+        if not (agreed or entry["known"]):  # Each is true of its own cases only.
+            rows = [best["smallest"], *(column.failures[case] for case in entry["cases"])]
+            entry["title"] = title(rows, column.header)
     merged[key] = entry
 
 
@@ -87,22 +87,8 @@ def current_runs(columns: list[Column]) -> list[Run]:
     ran = sorted((c for c in columns if len(c.table)), key=lambda c: c.header.get("started", ""))
     setups = [setup_of(column.header) for column in ran]
     last = {(s.backend, s.device, s.adapter): s.version for s in setups}
-    runs = [
+    return [
         Run(column.header, list(column.failures.values()), _findings(column))
         for column, s in zip(ran, setups, strict=True)
         if s.version == last[s.backend, s.device, s.adapter]
     ]
-    _tell_findings_apart(runs)
-    return runs
-
-
-def _tell_findings_apart(runs: list[Run]) -> None:
-    """An id comes from the smallest case, which other faults in other columns may share."""
-    kinds: dict[tuple[str, ...], list[object]] = defaultdict(list)
-    for run in runs:
-        for number, entry in enumerate(run.findings):
-            seen = kinds[run.header["backend"], run.header["device"], entry["id"]]
-            if (kind := (entry["title"], sorted(entry["cases"]))) not in seen:
-                seen.append(kind)
-            if not entry["known"] and (place := seen.index(kind)):
-                run.findings[number] = entry | {"id": f"{entry['id']}-{place + 1}"}

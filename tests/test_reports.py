@@ -81,6 +81,13 @@ def test_shards_merge_quietly_and_missing_ones_are_named(store, tmp_path):
     assert (sorted(cause.finding["cases"]), cause.finding["smallest"]["case"]) == ([A, B, C], A)
 
 
+def test_a_finding_from_two_shards_has_a_title_that_is_true_of_both(store, tmp_path):
+    store([wrong(A, output="dx")], shard="1/2")
+    store([wrong(B, output="dw")], shard="2/2")
+    (cause,) = find_causes(merge_runs([tmp_path]).columns)
+    assert cause.finding["title"] == "prelu gives wrong values in a gradient"
+
+
 def test_different_profiles_are_pointed_out(store, tmp_path):
     store([passed(A)])
     store([passed(A)], backend="other", profile="full")

@@ -8,13 +8,14 @@ from copy import deepcopy
 from functools import reduce
 from operator import getitem
 from pathlib import Path
+from typing import is_typeddict
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import SEEDED
 
-from opconform import load_results, parse_case
+from opconform import load_results, parse_case, results
 from opconform.deviations import read_deviations
 from opconform.errors import UsageError
 from opconform.inputs import make_inputs
@@ -109,6 +110,17 @@ def test_any_one_damaged_value_still_gives_a_report(tmp_path_factory, place, val
     assert write_reports([folder], folder).exists()
     with suppress(UsageError):
         assert compare(merge_runs([RESULTS]), merge_runs([folder])).verdict
+
+
+def test_every_stored_field_is_documented():
+    manual = (Path(__file__).parents[1] / "docs" / "results.md").read_text(encoding="utf-8")
+    fields = {
+        name
+        for kind in filter(is_typeddict, vars(results).values())
+        for name in kind.__annotations__
+    }
+    assert {"unexcused", "adapter_digest"} < fields
+    assert [name for name in fields if f"`{name}`" not in manual] == []
 
 
 def test_a_file_that_is_not_results_is_refused(cli, tmp_path):

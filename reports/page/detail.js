@@ -31,7 +31,7 @@ function faultSection(fault, column, place, alone) {
       Output: alone && wordsOf(fault.output).join(", "),
       Seen: [noteOn(fault), fault.incidental && "in a further call that the diagnosis made"].filter(Boolean).join("; "),
       Diagnosis: fault.explanation,
-      Symptoms: [...wordsOf(fault.symptoms), !alone && Number.isFinite(fault.bits) && `${fault.bits} effective bits`].filter(Boolean).join(", "),
+      Symptoms: [...wordsOf(fault.symptoms), !alone && fault.bits > 0 && `${fault.bits} effective bits`].filter(Boolean).join(", "),
       Known: deviationWords(fault.known, column),
       "Not excused": fault.unexcused,
       Omitted: (!fault.message || (place === 0 && fault.status === "wrong_value" && !fault.evidence))
