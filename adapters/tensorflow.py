@@ -56,11 +56,15 @@ class TensorFlow(KerasPrelu):
         return str(tf.config.experimental.get_device_details(device).get("device_name", ""))
 
     def settings(self) -> dict[str, Any]:
+        # Whether oneDNN is on, and gets bfloat16, depends on the processor. No public call tells.
+        onednn = import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled()
+        utilities = import_module("tensorflow.python.util._pywrap_utils")
+        takes = getattr(utilities, "IsDataTypeSupportedByOneDNNOnThisCPU", lambda _: "unknown")
         return {
             "keras": keras.__version__,
             "tensor_float_32": tf.config.experimental.tensor_float_32_execution_enabled(),
-            # Its default depends on the processor, and no public call tells.
-            "onednn": import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled(),
+            "onednn": onednn,
+            "onednn_bfloat16": onednn and takes(tf.bfloat16),
             **onednn_settings(),  # With oneDNN off, its matrix product is still used.
             **variables(*VARIABLES),
         }
