@@ -130,3 +130,91 @@ X, W = draw((1, 2, 5), (3, 2, 2))
 def test_misuse_is_not_mistaken_for_a_wrong_result(call, keywords, words):
     with pytest.raises(UsageError, match=words):
         assert_conforms(*call, **keywords)
+
+
+@pytest.mark.parametrize("channels", [64, 512, 1024])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda x, w, b: reference.conv(x, w),
+        lambda x, w, b: reference.conv(x, w, b).astype("bfloat16"),
+        lambda x, w, b: reference.conv(x.astype("float16"), w.astype("float16"), b),  # as TF32
+        lambda x, w, b: reference.conv(x[:, 1:], w[:, 1:], b),
+    ],
+)
+def test_a_fault_is_found_in_a_deep_sum(channels, fault):
+    x, w, b = draw((1, channels, 9, 9), (8, channels, 3, 3), 8)
+    with pytest.raises(AssertionError, match="wrong_value"):
+        assert_conforms("conv", fault(x, w, b / 4).astype("float32"), x, w, b / 4)
+
+
+def test_a_fault_is_found_in_a_deep_gradient():
+    x, w, dy = draw((8, 2, 2000), (2, 2, 1), (8, 2, 2000))
+    y, dx = reference.conv(x, w), reference.conv_transpose(dy, w)
+    dw = np.einsum("noi,nci->oc", dy.astype(float), x)[..., None]
+    assert_conforms("conv", (y, dx, dw), x, w, dy=dy)
+    with pytest.raises(AssertionError, match=r"dw\["):
+        assert_conforms("conv", (y, dx, dw + 0.5), x, w, dy=dy)
+
+
+def ordered_data(n, rng):
+    """Terms whose rounding errors line up, each in another way."""
+    scale, steps = rng.uniform(0.01, 10), np.arange(n)
+    return {
+        "constant": np.full(n, scale),
+        "nearly constant": scale * (1 + 1e-6 * rng.standard_normal(n)),
+        "periodic": np.resize(rng.uniform(0, scale, 9), n),
+        "two signs": np.where(steps < n // 2, scale, -scale / 3),
+        "whole numbers and a fraction": steps % 50 + scale,
+        "a slow ramp": scale * (1 + steps / n / 300),
+        "one large term": np.where(steps == 0, 1e4, scale * 1e-5 * rng.uniform(0, 1, n)),
+        "few bits": np.full(n, scale).astype("bfloat16"),
+        "unrelated": rng.uniform(0, scale, n),
+    }
+
+
+@pytest.mark.parametrize("n", [300, 4608, 90_000])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plain_sum_passes_however_its_errors_line_up(n, seed):
+    for terms in ordered_data(n, np.random.default_rng(seed)).values():
+        x = terms.astype("float32")
+        for order in (x, x[::-1], np.sort(x), np.cumsum(x.reshape(-1, 3), 1)[:, -1]):
+            y = np.cumsum(order)[-1].reshape(1, 1, 1)
+            assert_conforms("conv", y, x.reshape(1, n, 1), np.ones((1, n, 1), "float32"))
+
+
+def test_constant_arrays_pass_with_gradients():
+    x, dy = (np.full((1, 1, 40_000), value, "float32") for value in (-0.1, 0.7))
+    w, total = np.ones((1, 1, 1), "float32"), np.cumsum(x * dy)[-1]
+    assert_conforms("prelu", (x, dy, total), x, 1.0, dy=dy)
+    results = (x, dy, total.reshape(w.shape), np.cumsum(dy)[-1:])
+    assert_conforms("conv", results, x, w, np.zeros(1, "float32"), dy=dy)
+
+
+def test_a_small_output_beside_a_large_one_has_its_own_bound():
+    x, w = np.array([[[3e5, 3e5, 1, 1, 1]]], "float32"), np.ones((1, 1, 2), "float32")
+    y = reference.conv(x, w) + np.array([0, 0, 0.1, -0.1])
+    with pytest.raises(AssertionError, match="wrong_value"):
+        assert_conforms("conv", y, x, w)
+    assert_conforms("conv", y, x, w, algorithm="fft")
+    with pytest.raises(UsageError, match="unknown algorithm"):
+        assert_conforms("conv", y, x, w, algorithm="fast")
+
+
+def test_every_wrong_output_is_named():
+    x, dy = draw((2, 3), (2, 3))
+    with pytest.raises(AssertionError, match=r"(?s)y\[.*dw is 2, expected 1"):
+        assert_conforms("prelu", (x + 1, dy, np.zeros(2)), x, 1.0, dy=dy)
+
+
+@pytest.mark.parametrize("name", ["half", "fp16", np.half, np.dtype("f2"), "torch.float16"])
+def test_other_names_for_a_dtype(name):
+    x, w = draw((4, 3, 50), 3)
+    assert_conforms("prelu", prelu(x.astype("f2"), w.astype("f2")), x, w, dtype=name)
+
+
+def test_the_reference_takes_what_assert_conforms_takes():
+    assert reference.prelu([[-2, 4]], 0.5).tolist() == [[-1, 4]]
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([[[-2.0, 4.0]]], dtype=torch.bfloat16, requires_grad=True)
+    assert reference.conv(x, torch.nn.Parameter(torch.ones(1, 1, 2))).tolist() == [[[2]]]

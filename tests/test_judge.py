@@ -16,15 +16,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 CONV = "conv x=2x4x6x5 w=3x4x3x3 pad=1 bias=yes"
 
 
-def verdict(line, edit=lambda outputs, inputs: None, **changes):
+def verdict(line, edit=lambda outputs, inputs: None, algorithm=None, **changes):
     """The row for correctly rounded outputs, after `edit` has had its way with them."""
     case = parse_case(line)
     inputs = make_inputs(case)
-    expected = expect(case, inputs)
+    expected = expect(case, inputs, algorithm)
     dtypes = {name: dtype for name, (_, dtype) in expected.outputs.items()}
     outputs = {k: np.array(v.astype(dtypes[k]), float) for k, v in expected.values.items()}
     edit(outputs, inputs)
-    row = judge(case, inputs, Returned(outputs, dtypes)._replace(**changes))
+    row = judge(case, inputs, Returned(outputs, dtypes)._replace(**changes), algorithm=algorithm)
     if row["status"] in ("pass", "wrong_value"):  # The portable form must give the same verdict.
         fits = (
             np.any([agrees(a, *pair) for pair in expected.answers(k)], axis=0).all()
@@ -34,9 +34,9 @@ def verdict(line, edit=lambda outputs, inputs: None, **changes):
     return row
 
 
-def refusal(line, *types):
+def refusal(line, *types, message="no"):
     case = parse_case(line)
-    return judge(case, make_inputs(case), Raised((*types, "Exception"), "no"))
+    return judge(case, make_inputs(case), Raised((*types, "Exception"), message))
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
@@ -67,11 +67,108 @@ def test_a_failure_names_its_worst_element():
     assert row["evidence"]["actual"][5][4] == 1000
 
 
-@pytest.mark.parametrize(("line", "status"), [(CONV, "pass"), (f"{CONV} stride=2", "wrong_value")])
-def test_exact_data_may_be_slightly_off_only_where_a_transform_applies(line, status):
-    row = verdict(line, lambda outputs, _: outputs.update(y=outputs["y"] + 1e-4))
-    assert row["status"] == status
-    assert row.get("convention", "algorithm=winograd_or_fft") == "algorithm=winograd_or_fft"
+@pytest.mark.parametrize("line", [CONV, f"{CONV} stride=2", f"{CONV} dilation=2 data=real"])
+@pytest.mark.parametrize(("algorithm", "error"), [("winograd", 2e-4), ("fft", 3e-5)])
+def test_a_transform_may_round_coarsely_only_where_it_is_declared(line, algorithm, error):
+    def off_by(amount):
+        return lambda outputs, _: outputs.update(y=outputs["y"] + amount)
+
+    assert verdict(line, off_by(error), algorithm)["convention"] == f"algorithm={algorithm}"
+    assert verdict(line, off_by(1000 * error), algorithm)["status"] == "wrong_value"
+    undeclared = verdict(line, off_by(error))
+    assert (undeclared["diagnosis"], undeclared["clause"]) == ("precision", "N2")
+    assert "Winograd or FFT" in undeclared["explanation"]
+
+
+def dot_product(dtype, x, w, y, bias=None):
+    """The row for one sum of these terms, given as y."""
+    line = f"conv x=1x1x{len(x)} w=1x1x{len(w)} dtype={dtype} data=real"
+    case = parse_case(line + " bias=yes" * (bias is not None))
+    inputs = {"x": np.array([[x]], float), "w": np.array([[w]], float)}
+    inputs |= {} if bias is None else {"bias": np.array([bias], float)}
+    return judge(case, inputs, Returned({"y": np.full((1, 1, 1), y, float)}, {"y": dtype}))
+
+
+INF, NAN, HUGE = np.inf, np.nan, 2.0**127
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "w", "bias", "allowed"),
+    [
+        ("float16", [400, 400], [400, -400], None, [0]),
+        ("float16", [400, 400], [400, 400], None, [INF]),
+        ("float16", [400, 400, 400], [400, 400, -400], 1, [INF]),
+        ("float16", [256, 256], [128, 128], -65504, [32, INF]),  # The bias is added afterwards.
+        ("float16", [INF, 400], [1, -400], None, [INF]),
+        ("float32", [HUGE, HUGE], [2, -2], None, [0, INF, -INF, NAN]),
+        ("float32", [HUGE, HUGE], [2, -1], None, [HUGE, INF]),
+        ("bfloat16", [HUGE, HUGE], [-2, -2], None, [-INF]),
+        ("float32", [INF, HUGE], [1, -2], None, [INF, NAN]),
+        ("float32", [NAN, HUGE], [1, 2], None, [NAN]),
+    ],
+)
+def test_only_an_overflow_that_sound_arithmetic_can_reach_passes(dtype, x, w, bias, allowed):
+    tried = {repr(y): y for y in [*allowed, INF, -INF, NAN]}
+    passing = [k for k, y in tried.items() if dot_product(dtype, x, w, y, bias)["status"] == "pass"]
+    assert passing == list(map(repr, allowed))
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "symptom"),
+    [
+        (1, NAN, "nan_added"),
+        (INF, NAN, "nan_added"),
+        (NAN, 0, "nan_lost"),
+        (1, INF, "infinity_added"),
+        (INF, -INF, "infinity_added"),
+        (INF, 3, "infinity_lost"),
+        (1, 0, "zeros"),
+        (1, 3, "numbers"),
+    ],
+)
+def test_symptoms(x, y, symptom):
+    assert dot_product("float32", [x], [1], y)["faults"][0]["symptoms"] == symptom
+
+
+def test_every_output_has_its_own_verdict():
+    def spoil(outputs, inputs):
+        outputs.update(dx=outputs["dx"][..., 1:], dw=outputs["dw"] + 1)
+
+    dtypes = {"y": "float32", "dx": "float32", "dw": "float64", "dbias": "float16"}
+    case = parse_case(f"{CONV} grad=yes")
+    inputs = make_inputs(case)
+    outputs = expect(case, inputs).values
+    spoil(outputs, inputs)
+    row = judge(case, inputs, Returned(outputs, dtypes, modified=("dy",)))
+    assert [(fault["status"], fault.get("output")) for fault in row["faults"]] == [
+        ("wrong_value", "dw"),
+        ("input_modified", None),
+        ("wrong_shape", "dx"),
+        ("wrong_dtype", "dw"),
+        ("wrong_dtype", "dbias"),
+    ]
+    assert (row["status"], row["output"], row["passed"]) == ("wrong_value", "dw", "y")
+
+
+def test_a_narrower_dtype_is_one_fault():
+    case = parse_case(f"{CONV} data=real")
+    inputs = make_inputs(case)
+    y = expect(case, inputs).values["y"].astype("float16").astype(float)
+    row = judge(case, inputs, Returned({"y": y}, {"y": "float16"}))
+    assert [fault["status"] for fault in row["faults"]] == ["wrong_dtype"]
+
+
+@pytest.mark.parametrize(
+    ("width", "modes"), [(5, "replicate"), (1, "reflect or replicate or circular")]
+)
+def test_a_diagnosis_names_every_padding_mode_that_fits(width, modes):
+    line = f"conv x=4x2x{width} w=2x2x1 pad=1"
+
+    def replicate(outputs, inputs):
+        case = parse_case(f"{line} pad_mode=replicate")
+        outputs.update(case.operator.evaluate(case, inputs))
+
+    assert verdict(line, replicate)["explanation"] == f"the padding is {modes}"
 
 
 @pytest.mark.parametrize("channels", [1, 64, 512, 4096])
@@ -151,6 +248,8 @@ def test_a_dtype_outside_the_spec_still_has_its_values_judged():
         ("prelu x=2x3 w=2", ["RuntimeError"], "pass"),
         (f"{CONV} stride=0", ["RuntimeError"], "pass"),
         (f"{CONV} stride=0", ["MemoryError"], "wrong_error"),
+        (f"{CONV} stride=0", ["UnboundLocalError", "NameError"], "wrong_error"),
+        ("conv x=1x1x5 w=1x1x2 pad=-1", ["AttributeError"], "wrong_error"),
         ("conv x=1x1x5 w=1x1x2 pad=-1", ["RuntimeError"], "pass"),
         (CONV, ["RuntimeError"], "refused_valid"),
     ],
@@ -158,6 +257,29 @@ def test_a_dtype_outside_the_spec_still_has_its_values_judged():
 def test_refusals(line, raised, status):
     row = refusal(line, *raised)
     assert (row["status"], row["error"]) == (status, raised[0])
+
+
+@pytest.mark.parametrize("line", [CONV, f"{CONV} stride=0", "conv x=1x1x5 w=1x1x2 pad=-1"])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: device-side assert triggered",
+        "INTERNAL: failed to synchronize: CUDA_ERROR_ILLEGAL_ADDRESS",
+        "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
+        "HIP error: invalid device function",
+        "vkQueueSubmit failed: VK_ERROR_DEVICE_LOST",
+        "exception: access violation reading 0x00000000",
+    ],
+)
+def test_a_device_fault_is_a_crash_and_never_a_refusal(line, message):
+    assert refusal(line, "RuntimeError", message=message)["status"] == "crash"
+
+
+@pytest.mark.parametrize(
+    "message", ["cuDNN error: CUDNN_STATUS_BAD_PARAM", "the CUDA kernel needs a positive stride"]
+)
+def test_a_device_may_refuse(message):
+    assert refusal(f"{CONV} stride=0", "RuntimeError", message=message)["status"] == "pass"
 
 
 @pytest.mark.parametrize(

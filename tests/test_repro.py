@@ -120,3 +120,71 @@ def test_a_script_is_short_and_shows_the_plain_call(cli, tmp_path):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert all(words in done.stdout for words in ("torch 2.", "NumPy", "expected", "actual"))
+
+
+def script_outcome(cli, folder, adapter, line):
+    """The script's text, and whether it and `check` find a fault."""
+    script = cli("repro", line, "--backend", adapter, status=0).stdout
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=folder, capture_output=True, timeout=90
+    )
+    return script, bool(done.returncode), bool(cli("check", line, "--backend", adapter).returncode)
+
+
+PLAIN = """
+import os, time
+import numpy as np
+from opconform import Adapter
+
+BROKEN = False
+
+
+class Mine(Adapter):
+    broken, modes, time_limit = False, [], 4
+
+    def __init__(self):
+        global BROKEN
+        {start}
+
+    def unsupported(self, case):
+        return case.grad
+
+    def conv(self, case, x, w):
+        {body}
+        if case.stride == (0,):
+            raise ValueError("refused")
+        return x * w + bool(self.broken or self.modes or BROKEN)
+"""
+POINTWISE = "conv x=1x1x9 w=1x1x1"
+GAP = "np.lib.stride_tricks.as_strided(x, (2,), (4,))[1] = 0"
+
+
+@pytest.mark.parametrize(
+    ("start", "body", "keys", "faulty"),
+    [
+        ("", "", "", False),
+        ("", "", "grad=yes", False),
+        ("", "", "stride=0", False),
+        ("self.broken = True", "", "", True),
+        ("self.broken = True", "", "grad=yes", True),
+        ("self.modes.append(1)", "", "", True),
+        ("BROKEN = True", "", "", True),
+        ("", GAP, "layout=sliced", True),
+        ("", "os.abort()", "", True),
+        ("", "time.sleep(600)", "", True),
+        ("", "raise RuntimeError('CUDA error: unspecified launch failure')", "stride=0", True),
+    ],
+)
+def test_a_standalone_script_gives_the_verdict_of_check(cli, tmp_path, start, body, keys, faulty):
+    (tmp_path / "mine.py").write_text(PLAIN.format(start=start, body=body))
+    script, *verdicts = script_outcome(cli, tmp_path, "mine.py", f"{POINTWISE} {keys}")
+    assert verdicts == [faulty, faulty]
+    assert "opconform" not in script
+
+
+def test_an_adapter_that_cannot_be_cut_gets_a_script_that_runs_it_whole(cli, tmp_path):
+    start = "vars(self).update(broken=True)"
+    (tmp_path / "mine.py").write_text(PLAIN.format(start=start, body=""))
+    script, *verdicts = script_outcome(cli, tmp_path, "mine.py", POINTWISE)
+    assert verdicts == [True, True]
+    assert "needs opconform" in script

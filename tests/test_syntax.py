@@ -110,3 +110,15 @@ def test_every_mistake_in_a_file_is_located_before_anything_runs(cli, tmp_path):
     assert "my.cases:3: unknown key 'dtpye': did you mean 'dtype'?" in output
     assert "my.cases:4: x is missing" in output
     assert not (tmp_path / "opconform-results").exists()
+
+
+def test_a_wrong_file_gets_its_first_few_errors(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("not a case\n" * 5000)
+    with pytest.raises(UsageError, match="4,990 more lines") as error:
+        read_cases(path)
+    assert len(str(error.value).splitlines()) == 11
+
+
+def test_any_amount_of_space_is_one_space():
+    gap = " \t" * 100_000
+    assert parse_case(f"prelu{gap}x{gap}={gap}2{gap}x{gap}3{gap}w=3").line == "prelu x=2x3 w=3"

@@ -17,7 +17,6 @@ from opconform.errors import UsageError
 from opconform.inputs import make_inputs
 from opconform.judge.outcome import Returned
 from opconform.judge.verdict import judge
-from opconform.reference import bounds
 from opconform.results import Header
 from opconform.vectors import exporting, verifying
 from opconform.vectors.manifest import read_manifest
@@ -34,9 +33,10 @@ def documented(language):
 class Export:
     """One exported case, and an implementation's reply to it."""
 
-    def __init__(self, folder, line, onnx=False):
+    def __init__(self, folder, line, onnx=False, algorithm=None):
         self.folder, self.case = folder, parse_case(line)
-        (self.entry,) = exporting.export([line], folder, "test", onnx)["cases"]
+        lines = exporting.with_evidence([self.case.line])
+        self.entry, *self.valid = exporting.export(lines, folder, "test", onnx, algorithm)["cases"]
 
     def reply(self, ending):
         return self.folder / "outputs" / f"{self.entry['id']}.{ending}"
@@ -44,10 +44,18 @@ class Export:
     def value(self, name="y"):
         return np.load(self.folder / self.entry["outputs"][name]["answers"][0]["value"])
 
+    def compute_the_valid_calls(self):
+        for entry in self.valid:
+            y = np.load(self.folder / entry["outputs"]["y"]["answers"][0]["value"])
+            np.save(self.folder / "outputs" / f"{entry['id']}.y.npy", y.astype("f4"))
+
     def verify(self, **arrays):
         for name, array in arrays.items():
             np.save(self.reply(f"{name}.npy"), array)
-        header, out = Header(backend="mine", device="cpu"), self.folder.parent / "results"
+        header, out = (
+            Header(backend="mine", device="cpu", settings={}),
+            self.folder.parent / "results",
+        )
         run = verifying.verify(
             self.folder, self.folder / "outputs", header, [], out, lambda *_: None
         )
@@ -119,6 +127,8 @@ def test_a_row_is_the_one_that_a_run_gives(export, flip):
     inputs = make_inputs(vectors.case)
     y = reference.conv(inputs["x"], inputs["w"][..., ::flip], inputs["bias"], pad=1).astype("f4")
     direct = judge(vectors.case, inputs, Returned({"y": y.astype(float)}, {"y": "float32"}))
+    for fault in direct.get("faults", ()):
+        del fault["evidence"]  # The row itself has it.
     assert vectors.verify(y=np.asfortranarray(y.astype(">f4"))) == direct
     assert direct["status"] == ("pass" if flip == 1 else "wrong_value")
 
@@ -132,12 +142,40 @@ def test_gradients_need_every_output_and_keep_their_convention(export):
     assert (row["status"], row["convention"]) == ("pass", "gradient_at_zero=one")
 
 
-@pytest.mark.parametrize(("then", "now", "status"), [(1e6, 128, "pass"), (128, 1e6, "wrong_value")])
-def test_the_exported_bounds_decide(export, monkeypatch, then, now, status):
-    monkeypatch.setattr(bounds, "TRANSFORM", then)
-    vectors = export()
-    monkeypatch.setattr(bounds, "TRANSFORM", now)
-    assert vectors.verify(y=(vectors.value() + 0.01).astype("f4"))["status"] == status
+def test_a_missing_or_refused_gradient_hides_no_other_output(export):
+    vectors = export("prelu x=4x3x5 w=3 grad=yes")
+    y, dx = (vectors.value(name).astype("f4") for name in ("y", "dx"))
+    row = vectors.verify(y=y, dx=dx + 1)
+    assert [(f["output"], f["status"]) for f in row["faults"]] == [
+        ("dw", "crash"),
+        ("dx", "wrong_value"),
+    ]
+    vectors.reply("dx.npy").unlink()
+    vectors.reply("backward.refused.txt").touch()
+    row = vectors.verify()
+    assert (row["status"], row["output"], row["passed"]) == ("refused_valid", "dx dw", "y")
+    vectors.reply("backward.refused.txt").rename(vectors.reply("backward.unsupported.txt"))
+    assert vectors.verify()["status"] == "unsupported"
+    assert vectors.verify(y=y + 1)["status"] == "wrong_value"
+
+
+@pytest.mark.parametrize(("algorithm", "status"), [(None, "wrong_value"), ("winograd", "pass")])
+def test_an_export_allows_for_an_algorithm_only_if_asked(export, algorithm, status):
+    vectors = export(algorithm=algorithm)
+    y = (vectors.value() + 5e-5).astype("f4")
+    bound = np.load(vectors.folder / vectors.entry["outputs"]["y"]["answers"][0]["bound"])
+    assert (np.abs(y - vectors.value()) <= bound).all() == (status == "pass")
+    assert vectors.verify(y=y)["status"] == status
+
+
+def test_a_refusal_needs_the_valid_call_to_be_computed(export):
+    vectors = export("conv x=1x1x4 w=1x1x2 stride=0")
+    (valid,) = vectors.valid
+    assert valid["case"] == "conv x=1x1x4 w=1x1x2"
+    vectors.reply("refused.txt").touch()
+    assert vectors.verify()["status"] == "inconclusive"
+    (vectors.folder / "outputs" / f"{valid['id']}.unsupported.txt").touch()
+    assert vectors.verify()["status"] == "unsupported"
 
 
 def test_a_reply_to_other_inputs_is_not_read(tmp_path, monkeypatch):
@@ -219,6 +257,7 @@ def test_refusals(export, line, demand, text, status):
     assert vectors.entry["expect"] == demand
     assert vectors.verify()["error"] == "MissingOutput"
     vectors.reply("refused.txt").write_text(text, encoding="utf-8")
+    vectors.compute_the_valid_calls()
     assert vectors.verify()["status"] == status
 
 
@@ -240,6 +279,7 @@ def test_exit_status_and_known_deviations(cli, export, tmp_path):
     (tmp_path / "opconform-deviations.toml").write_text(
         '[[deviation]]\nid = "no-bias"\nkind = "limit"\nreason = "It has no bias."\n'
         'when = "op == \'conv\'"\nstatus = "refused_valid"\n'
+        f'example = "{CONV}"\n'
     )
     assert "no-bias" in cli("verify", "vectors", status=0).stdout
     vectors.reply("refused.txt").rename(vectors.reply("unsupported.txt"))

@@ -63,8 +63,8 @@ def condition(text: str) -> Callable[[Case], bool]:
     for node in nodes:
         if isinstance(node, ast.Compare):
             for left, right in pairwise([node.left, *node.comparators]):
-                _check_comparison(left, right, node)
-                _check_comparison(right, left, node)
+                _check_comparison(left, right, node, facts)
+                _check_comparison(right, left, node, facts)
     body = ast.unparse(_Rewriter(facts).visit(tree))
     test = eval(f"lambda case, counted: {body}", {"__builtins__": _FUNCTIONS})
     loops = "counted(" in body
@@ -115,9 +115,9 @@ def _counter() -> Callable[[Iterable[Any]], Iterator[Any]]:
     return counted
 
 
-def _check_comparison(fact: ast.expr, other: ast.expr, whole: ast.Compare) -> None:
+def _check_comparison(fact: ast.expr, other: ast.expr, whole: ast.Compare, facts: set[str]) -> None:
     """Refuse what could never hold, such as `stride == 2` or `dtype == "half"`."""
-    if not isinstance(fact, ast.Name):
+    if not (isinstance(fact, ast.Name) and fact.id in facts):
         return
     if not isinstance(whole.ops[0], ast.In | ast.NotIn):
         others = [other]
