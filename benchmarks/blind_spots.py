@@ -46,8 +46,10 @@ CRASH = "crash"
 
 
 def shipped(backend: str) -> list[Deviation]:
-    """A mode has its framework's entries too."""
-    names = {backend.partition("-")[0], backend.replace("-", "_")}
+    """A mode has its framework's entries too, and TensorFlow's PReLU is Keras's."""
+    framework = backend.partition("-")[0]
+    names = {framework, backend.replace("-", "_")}
+    names |= {"_keras_prelu"} if framework in ("keras", "tensorflow") else set()
     paths = (Path(adapters.__file__).with_name(f"{name}.toml") for name in sorted(names))
     return read_deviations(filter(Path.is_file, paths))
 

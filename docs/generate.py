@@ -40,7 +40,7 @@ def example() -> list[str]:
 def findings() -> Iterator[str]:
     for path in sorted((ROOT / "adapters").glob("*.toml")):
         entries = sorted(read_deviations([path]), key=lambda entry: KINDS.index(entry.kind))
-        yield from (f"## {path.stem.replace('_', '-')}", "")
+        yield from (f"## {path.stem.strip('_').replace('_', '-')}", "")
         rows = ([e.kind, ", ".join(e.status), prose(e.reason), f"`{e.example}`"] for e in entries)
         yield from (*table(["Kind", "Status", "What happens", "Example"], rows), "")
 

@@ -131,8 +131,10 @@ class Expectation:
         result, sums_in = self._format(name), accumulator(self.call.dtype)
         finite = np.isfinite(value)
 
-        overflows = np.abs(value) + bound > result.largest
-        yield Answer("", name, finite & overflows, np.copysign(np.inf, value))
+        chosen = (choice for choice in self.choices if choice.output == name)
+        for answer in (Answer("", name, np.True_, value), *chosen):
+            overflows = np.isfinite(answer.value) & (np.abs(answer.value) + bound > result.largest)
+            yield Answer("", name, answer.where & overflows, np.copysign(np.inf, answer.value))
         if np.max(self._terms[name], initial=0) > 1 and self.overflows_if_narrow(name).any():
             yield from self._overflows_on_the_way(name)
 

@@ -12,6 +12,7 @@ from opconform.deviations.reading import DIAGNOSES
 from opconform.engine.examination import Examiner, Job, drive
 from opconform.errors import UsageError
 from opconform.judge.rows import failing_row
+from opconform.results import Run
 from opconform.suites.profiles import profile
 
 FIVE, SIX = rows_of_width(5, 6)
@@ -164,10 +165,12 @@ def test_where_an_entry_applies(tmp_path):
         ({}, SIX, []),
         ({"hardware": "AVX-512"}, EXAMPLE, []),
         ({"intermittent": True}, EXAMPLE, []),
+        ({"devices": "cuda"}, EXAMPLE, []),
     ],
 )
 def test_staleness(tmp_path, extra, line, expected):
-    assert stale(entries(tmp_path, ENTRY | extra), [{"case": line, "status": "pass"}]) == expected
+    run = Run(HEADER, [{"case": line, "status": "pass"}])
+    assert stale(entries(tmp_path, ENTRY | extra), run) == expected
 
 
 @pytest.mark.parametrize(

@@ -332,3 +332,20 @@ def test_an_infinite_dy_may_meet_the_padding_but_no_other_filter(corner, status)
         judge(case, inputs, Returned(outputs, dict.fromkeys(outputs, "float32")))["status"]
         == status
     )
+
+
+def test_an_allowed_answer_that_is_too_large_for_its_dtype_may_be_infinite():
+    case = parse_case("conv x=1x1x2 w=1x1x2 pad=1:0 dtype=float16 data=special_w")
+    inputs = {"x": np.array([[[400.0, 1.0]]]), "w": np.array([[[np.nan, -400.0]]])}
+    statuses = [
+        judge(case, inputs, Returned({"y": np.array([[[y, NAN]]])}, {"y": "float16"}))["status"]
+        for y in (NAN, -INF, INF)
+    ]
+    assert statuses == ["pass", "pass", "wrong_value"]
+
+
+def test_a_wrong_product_of_small_integers_is_no_loss_of_precision():
+    def add_both_slopes(outputs, inputs):
+        outputs["dx"] += np.where(inputs["x"] == 0, inputs["dy"], 0)
+
+    assert "diagnosis" not in verdict("prelu x=1x2x4099 w=2 grad=yes", add_both_slopes)

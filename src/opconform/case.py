@@ -114,6 +114,12 @@ class Case(Call):
         return self.operator.work(self)
 
     @property
+    def longest_sum(self) -> int:
+        """The most terms that an element of any of its outputs adds up."""
+        terms = self.operator.terms(self)
+        return max(terms[name] for name in self.operator.outputs(self))
+
+    @property
     def integral(self) -> bool:
         """Whether every number that enters the result is an integer."""
         fractions = self.slope or any(type(value) is float for value in self.options.values())

@@ -30,7 +30,7 @@ _TUPLES = (
 FACTS = (
     *_CHOICES,
     *_TUPLES,
-    *("rank", "batch", "in_channels", "out_channels", "groups", "taps", "seed"),
+    *("rank", "batch", "in_channels", "out_channels", "groups", "taps", "longest_sum", "seed"),
     *("grad", "depthwise", "padded", "symmetric", "negative", "options"),
 )
 _FUNCTIONS = {function.__name__: function for function in (abs, all, any, len, max, min, range)}

@@ -73,10 +73,7 @@ def _clause(row: Row, header: Header) -> str:
 
 
 def staleness(run: Run) -> list[str]:
-    return [f"the known deviation {id} is stale" for id in run.end.get("stale", ())] + [
-        f"the known deviation {id} still occurs, but its example passes"
-        for id in run.end.get("stale_examples", ())
-    ]
+    return [f"the known deviation {id} is stale" for id in run.end.get("stale", ())]
 
 
 def indented(text: str) -> str:

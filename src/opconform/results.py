@@ -142,8 +142,7 @@ class Header(TypedDict, total=False):
 
 class End(TypedDict, total=False):
     stopped: str  # why the run did not finish, or never began
-    stale: list[str]  # deviations that no longer match a failure
-    stale_examples: list[str]  # deviations that match failures, but whose example passed
+    stale: list[str]  # deviations whose example no longer fails
     seconds: float
 
 

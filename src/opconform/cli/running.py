@@ -135,6 +135,6 @@ def _show_result(result: Run) -> None:
 
 
 def _known_elsewhere(id: str, header: Header) -> str:
-    deviation = header["deviations"].get(id, {"reason": ""})
+    deviation = header["deviations"][id]
     where = deviation.get("where") or "another release or processor"
     return f"such a case is known to fail on {where} ({id}): {deviation['reason']}"

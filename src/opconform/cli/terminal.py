@@ -101,7 +101,7 @@ def show_runs(runs: Sequence[Run]) -> None:
         if new[FINDINGS_SHOWN:]:
             console.print(f"\nThe report has {len(new) - FINDINGS_SHOWN} more findings.")
         _show_unexcused(run)
-    unjudged = any(row["status"] in UNJUDGED for run in runs for row in run.rows)
+    unjudged = any(map(_unjudged, runs))
     totals = table("backend", "passed", "known", "unexpected", "unsupported")
     if unjudged:
         totals.add_column("not judged")
@@ -120,6 +120,10 @@ def show_runs(runs: Sequence[Run]) -> None:
     console.print()
     show_table(totals)
     show_problems(runs)
+
+
+def _unjudged(run: Run) -> bool:
+    return any(row["status"] in UNJUDGED for row in run.rows)
 
 
 def _show_unexcused(run: Run) -> None:
@@ -173,6 +177,10 @@ def write_report(runs: Sequence[Run], folder: Path) -> None:
 
     merged = merge_runs([folder])
     console.print(f"Report: {write_merged(merged, folder)[0].resolve()}")
+    # The runs' own problems have been shown. These come of what else the folder holds.
+    if not any("stopped" in run.end or _unjudged(run) for run in runs):
+        for problem in merged.problems:
+            console.print(f"In that report, {problem}", style="yellow")
     total = sum(column.counts["unexpected"] for column in merged.columns)
     if (earlier := total - sum(unexpected(row) for run in runs for row in run.rows)) > 0:
         console.print(

@@ -2,14 +2,6 @@
 
 from opconform.deviations.entry import KINDS, Deviation
 from opconform.deviations.reading import USER_FILE, read_deviations, user_files
-from opconform.deviations.staleness import stale, stale_examples
+from opconform.deviations.staleness import stale
 
-__all__ = [
-    "KINDS",
-    "USER_FILE",
-    "Deviation",
-    "read_deviations",
-    "stale",
-    "stale_examples",
-    "user_files",
-]
+__all__ = ["KINDS", "USER_FILE", "Deviation", "read_deviations", "stale", "user_files"]

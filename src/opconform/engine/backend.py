@@ -41,7 +41,7 @@ def context(deviations: Sequence[Deviation]) -> Any:
             id: {"title": c.title, "text": c.text, "source": c.source} for id, c in CLAUSES.items()
         },
         "deviations": {
-            d.id: {"kind": d.kind, "reason": d.reason, "link": d.link}
+            d.id: {"kind": d.kind, "reason": d.reason, "link": d.link, "where": d.where}
             | ({"intermittent": "yes"} if d.intermittent else {})
             for d in deviations
         },
@@ -93,7 +93,7 @@ class Backend:
         return list(self._ask("devices"))
 
     def describe(self, device: str) -> tuple[Header, list[Deviation]]:
-        """The header of a run on this device, and the deviations that apply there."""
+        """The header of a run on this device, and the backend's deviations."""
         header, deviations = self._ask("describe", device)
         return header | context(deviations) | self.identity, deviations
 

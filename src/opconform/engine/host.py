@@ -59,7 +59,7 @@ class Host:
 
     def describe(self, device: str) -> Iterator[Any]:
         pool = self._pool(device)
-        yield pool.header, pool.examiner.applicable
+        yield pool.header, pool.examiner.deviations
 
     def check(self, device: str, lines: list[str], policy: Policy) -> Iterator[list[Row] | Row]:
         if policy.sampled and (n := self.adapter.sample) > 1:

@@ -6,15 +6,24 @@ from collections.abc import Sequence
 from math import inf
 from typing import Self
 
-from opconform.deviations import Deviation, stale, stale_examples
+from opconform.deviations import Deviation, stale
 from opconform.engine.plan import Plan
 from opconform.errors import UsageError
 from opconform.findings import group
-from opconform.results import ADAPTER_ERROR, End, Finding, Header, Row, Run, unexpected
+from opconform.results import (
+    ADAPTER_ERROR,
+    INTERNAL_ERROR,
+    End,
+    Finding,
+    Header,
+    Row,
+    Run,
+    unexpected,
+)
 from opconform.store import Writer
 
 #: A backend whose first checks all end like this is hopeless, if many more are to come.
-HOPELESS = {"crash": 20, "timeout": 4, ADAPTER_ERROR: 20}
+HOPELESS = {"crash": 20, "timeout": 4, ADAPTER_ERROR: 20, INTERNAL_ERROR: 20}
 MANY = 100
 #: Raise it when a sound change of ours can alter verdicts, so that `diff` blames no backend.
 RULES = 2
@@ -88,10 +97,8 @@ class Recorder:
         run.end = End(seconds=round(time.monotonic() - self._started, 2))
         if stopped:
             run.end["stopped"] = stopped
-        if unmatched := stale(deviations, run.rows):
+        if unmatched := stale(deviations, run):
             run.end["stale"] = unmatched
-        if outdated := stale_examples(deviations, run.rows):
-            run.end["stale_examples"] = outdated
         if self._writer:
             self._writer.finish(run.findings, run.end)
         return run

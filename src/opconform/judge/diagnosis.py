@@ -100,7 +100,7 @@ class Diagnosis:
 
     def _overflow(self, name: str, wrong: Mask) -> Explanation | None:
         actual, value = self.actual[name], self.expected.values[name]
-        if not (self.case.dtype == "float16" and self.case.operator.terms(self.case)[name] > 1):
+        if not (self.case.dtype == "float16" and self._terms(name) > 1):
             return None
         overflowed = wrong & ~np.isfinite(actual) & ~np.isnan(value)
         rest = wrong & ~overflowed
@@ -117,7 +117,9 @@ class Diagnosis:
         bits, full = self._bits(name, wrong), FORMATS[dtype].bits
         like_transform = self._like_a_transform(name, wrong)
         if not like_transform:
-            if bits is None:
+            # A product of two small integers survives any format that is worth the name.
+            exact = expected.nature == "integer" and self._terms(name) == 1
+            if bits is None or (exact and bits < COARSEST_BITS):
                 return None
             width = np.clip(bits - 3, COARSEST_BITS, full)
             if not agrees(actual, value, expected.loose_bound(name, 2.0**-width))[wrong].all():
@@ -140,10 +142,13 @@ class Diagnosis:
     def _bits(self, name: str, wrong: Mask) -> float | None:
         actual, value = self.actual[name], self.expected.values[name]
         bits = effective_bits(actual, value)
-        if bits is not None and self.case.operator.terms(self.case)[name] == 1:
+        if bits is not None and self._terms(name) == 1:
             # Elements left untouched say nothing.
             return effective_bits(actual[wrong], value[wrong]) or bits
         return bits
+
+    def _terms(self, name: str) -> int:
+        return self.case.operator.terms(self.case)[name]
 
 
 def _about(name: str) -> str:
@@ -152,14 +157,16 @@ def _about(name: str) -> str:
 
 def _evidence(mistake: Mistake, expected: Expectation, actual: Arrays, name: str) -> int | None:
     """How many wrong elements the mistake accounts for. None if any element contradicts it."""
-    modelled = mistake.evaluate(expected.inputs).get(name)
+    modelled, value = mistake.evaluate(expected.inputs).get(name), expected.values[name]
     if modelled is None or modelled.shape != actual[name].shape:
         return None
     # A mistake moves terms between elements, so each element's own bound does not carry over.
     bound: Array | float = 2 * expected.bounds[name].max(initial=0)
+    if expected.operator.terms(expected.call)[name] == 1 and modelled.shape == value.shape:
+        bound = 2 * expected.bounds[name]  # A lone product has nothing to move.
     if expected.nature != "integer":
-        bound += FORMATS[expected.outputs[name][1]].spacing(modelled)
-    fits, value = agrees(actual[name], modelled, bound), expected.values[name]
+        bound = bound + FORMATS[expected.outputs[name][1]].spacing(modelled)
+    fits = agrees(actual[name], modelled, bound)
     if value.shape != modelled.shape:
         return int(fits.size) if fits.all() else None
     right = agrees(actual[name], value, bound)

@@ -43,7 +43,7 @@ def verify(
     replies = _Replies(vectors, manifest["cases"], outputs, header["device"], algorithm)
     examiner = Examiner(header, deviations)
     plan = Plan(out=out, profile=str(manifest["profile"]))
-    with Recorder(context(examiner.applicable) | header, plan, len(replies.entries)) as recorder:
+    with Recorder(context(examiner.deviations) | header, plan, len(replies.entries)) as recorder:
         watch(recorder.run, [])
         for line in replies.entries:
             row = drive(examiner.examine(Job(line)), replies.judge)
@@ -54,7 +54,7 @@ def verify(
         smallest = finding["smallest"]
         if not finding["known"] and (title := _TITLES.get(smallest.get("error", ""))):
             finding["title"] = f"{parse_case(smallest['case']).op} {title}"
-    return recorder.finish(examiner.applicable, findings=findings)
+    return recorder.finish(examiner.deviations, findings=findings)
 
 
 class _Replies:
