@@ -32,12 +32,14 @@ def another_axis(case: Case) -> Change:
 def resized_windows(case: Case, scale: Scale) -> Iterator[Change]:
     for axis in range(min(case.rank, len(case.w) - 2)):
         if (n := scale(case.kernel[axis])) > 0:
-            change = {"w": with_item(case.w, axis + 2, n)}
-            growth = (n - case.kernel[axis]) * case.dilation[axis]
+            change: Change = {"w": with_item(case.w, axis + 2, n)}
             yield change
-            yield change | {"x": with_item(case.x, axis + 2, max(case.size[axis] + growth, 1))}
-        for key in ("stride", "dilation"):
-            yield {key: with_item(getattr(case, key), axis, scale(getattr(case, key)[axis]))}
+            yield change | _grown(case, axis, (n - case.kernel[axis]) * case.dilation[axis])
+        yield {"stride": with_item(case.stride, axis, scale(case.stride[axis]))}
+        n = scale(case.dilation[axis])
+        change = {"dilation": with_item(case.dilation, axis, n)}
+        yield change
+        yield change | _grown(case, axis, (n - case.dilation[axis]) * (case.kernel[axis] - 1))
         yield {"output_pad": with_item(case.output_pad, axis, scale(case.output_pad[axis] + 1) - 1)}
         if not isinstance(case.pad, str):
             before, after = case.pad[axis]
@@ -73,6 +75,11 @@ def mixed(case: Case, other: Case, pick: Pick) -> Change:
             for key in ("stride", "dilation", "output_pad")
         },
     }
+
+
+def _grown(case: Case, axis: int, growth: int) -> Change:
+    """The input follows the kernel's span, so that there are as many windows as before."""
+    return {"x": with_item(case.x, axis + 2, max(case.size[axis] + growth, 1))}
 
 
 def _channel_counts(case: Case) -> tuple[int, int, int]:
