@@ -1,6 +1,6 @@
 """Whether two independent faults come out as two findings, and one fault as one.
 
-python benchmarks/pairs.py [SEED] [TRIALS] [alone] [any] [alike] [hard]
+python benchmarks/pairs.py [--seed N] [--trials N] [--shrink-seconds N] [alone] [any] [alike] [hard]
 
 alone  one fault from the catalogues
 any    two of them
@@ -11,8 +11,8 @@ A trial runs the engine and triage, with one worker and otherwise default settin
 the `standard` cases that the faults reach. The rest of `standard` would pass.
 """
 
+import argparse
 import random
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ from opconform.triage.grouping import SHRINK_SECONDS, triage
 
 KINDS = ("alone", "any", "alike", "hard")
 #: The most cases that are run for each fault.
-SAMPLE = 40
+SAMPLE = 20
 
 ADAPTER = """\
 import sys
@@ -86,7 +86,7 @@ def sample(fault: Fault) -> list[Case]:
     return random.Random(fault.name).sample(reach(fault), min(SAMPLE, len(reach(fault))))
 
 
-def findings(faults: list[Fault], seconds: float = SHRINK_SECONDS) -> list[Finding]:
+def findings(faults: list[Fault], seconds: float) -> list[Finding]:
     lines = list(dict.fromkeys(case.line for fault in faults for case in sample(fault)))
     names, policy = [fault.name for fault in faults], Policy(jobs=1)
     with tempfile.TemporaryDirectory() as folder:
@@ -105,10 +105,10 @@ def apart(faults: list[Fault], found: list[Finding]) -> bool:
     return not any(all(lines.intersection(entry["cases"]) for lines in own) for entry in found)
 
 
-def measure(kind: str, seed: int, trials: int) -> None:
+def measure(kind: str, seed: int, trials: int, seconds: float) -> None:
     counts, separate, exact = Counter[int](), 0, 0
     for faults in islice(draws(kind, random.Random(f"{kind} {seed}")), trials):
-        found = findings(faults)
+        found = findings(faults, seconds)
         unmixed = kind == "alone" or apart(faults, found)
         counts[len(found)] += 1
         separate += unmixed
@@ -122,11 +122,19 @@ def measure(kind: str, seed: int, trials: int) -> None:
     else:
         print(
             f"{kind}: of {trials} pairs, {separate / trials:.0%} are never in one finding, "
-            f"and {exact / trials:.0%} are exactly two findings"
+            f"and {exact / trials:.0%} are exactly two findings",
+            flush=True,
         )
 
 
 if __name__ == "__main__":
-    seed, trials = map(int, [*sys.argv[1:3], *("0", "20")[len(sys.argv[1:3]) :]])
-    for kind in sys.argv[3:] or KINDS:
-        measure(kind, seed, trials)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("kinds", nargs="*", default=KINDS)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--shrink-seconds", type=float, default=SHRINK_SECONDS)
+    given = parser.parse_args()
+    if strangers := set(given.kinds) - set(KINDS):
+        parser.error(f"{min(strangers)} is none of {', '.join(KINDS)}")
+    for kind in given.kinds:
+        measure(kind, given.seed, given.trials, given.shrink_seconds)

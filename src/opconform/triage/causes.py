@@ -7,12 +7,12 @@ from opconform.findings import claim, gist, simplicity
 from opconform.reference.clauses import Clause
 from opconform.results import Row
 from opconform.triage import traits
-from opconform.triage.experiments import Doubt, Group, doubts, one_cause
+from opconform.triage.experiments import Doubt, Group, one_cause, take_away
 from opconform.triage.shrinking import Shrinker
 from opconform.triage.trials import NoMoreTrials, Trials, case_of
 
 #: Failures are tested this many at a time, so that a large finding leaves time for the others.
-BATCH = 12
+BATCH = 8
 
 
 @dataclass(eq=False)
@@ -20,7 +20,8 @@ class Cause:
     smallest: Row
     needs: frozenset[str] | None  # None if shrinking ran out of time
     gists: set[str]  # of the diagnoses that it is known to get
-    proven: list[Row]  # failures that it is known to account for
+    variants: list[frozenset[str]] = field(default_factory=list)  # what each smallest case needs
+    proven: list[Row] = field(default_factory=list)  # failures that no other cause is seen in
     tested: dict[str, Doubt] = field(default_factory=dict)  # by case line
 
     def fits(self, row: Row) -> bool:
@@ -39,7 +40,19 @@ class Cause:
         return case_of(self.smallest).violation
 
     def group(self) -> Group:
-        return Group([*map(case_of, self.proven)], self.needs or frozenset())
+        return Group([*map(case_of, self.proven or [self.smallest])], self.variants)
+
+    def absorb(self, other: "Cause") -> None:
+        """From now on it needs only what the failures of both have."""
+        rows = [self.smallest, other.smallest, *self.proven, *other.proven]
+        either = frozenset[str]().union(self.needs or (), other.needs or ())
+        self.needs = either & traits.shared(map(case_of, rows))
+        self.variants += other.variants
+        self.gists |= other.gists
+        self.proven += other.proven
+        # A doubt may have come from a need that is now dropped.
+        tests = (*self.tested.items(), *other.tested.items())
+        self.tested = {line: doubt for line, doubt in tests if not doubt.remainders}
 
 
 class Inquiry:
@@ -65,18 +78,18 @@ class Inquiry:
         failure = max(self._unexplained, key=lambda row: claims[claim(row)])
         self._unexplained.remove(failure)
         smallest, needs = Shrinker(self.trials, failure).shrink()
-        cause = Cause(smallest, needs, {gist(smallest), gist(failure)}, [])
+        cause = Cause(smallest, needs, {gist(smallest), gist(failure)})
         self.causes.append(cause)
         if needs is None:
             raise NoMoreTrials
+        cause.variants.append(needs)
         self._test(cause)
-        cause.proven = cause.proven or [smallest]
         self._merge(cause)
         return True
 
     def test(self) -> bool:
         """Test some of the failures that a cause fits, if any are waiting."""
-        return any([self._test(cause) for cause in self.causes])  # noqa: C419  Each gets a turn.
+        return sum(map(self._test, self.causes)) > 0
 
     def home(self, row: Row) -> Cause | None:
         """The cause that the experiments leave in least doubt. A failure may have several."""
@@ -107,27 +120,22 @@ class Inquiry:
             for row in self._steady
             if row["case"] not in settled and row["case"] not in cause.tested and cause.fits(row)
         ]
-        batch = waiting[:: len(waiting) // BATCH + 1]
-        group = Group([*map(case_of, batch)], cause.needs or frozenset())
-        for row, doubt in zip(batch, doubts(self.trials, group), strict=True):
+        # Those that fit another cause too are the likeliest to be misplaced.
+        contested = [row for row in waiting if sum(c.fits(row) for c in self.causes) > 1]
+        if contested and cause.proven:
+            waiting = contested
+        for row in waiting[:: len(waiting) // BATCH + 1]:
+            doubt = take_away(self.trials, case_of(row), cause.needs or frozenset())
             cause.tested[row["case"]] = doubt
             self._unexplained += doubt.remainders[:1]
             if not doubt.remainders:
                 cause.proven.append(row)
-        return bool(batch)
+        return bool(waiting)
 
     def _merge(self, cause: Cause) -> None:
         """One fault can have several smallest cases, each with needs that the others lack."""
-        for earlier in self.causes[:-1]:
-            groups = earlier.group(), cause.group()
-            if earlier.violation is cause.violation and one_cause(self.trials, *groups):
-                cases = [*groups[0].cases, *groups[1].cases]
-                cases += (case_of(earlier.smallest), case_of(cause.smallest))
-                earlier.needs = (groups[0].needs | groups[1].needs) & traits.shared(cases)
-                earlier.gists |= cause.gists
-                earlier.proven += cause.proven
-                # Doubts that came from a need which is now dropped no longer stand.
-                tests = (*earlier.tested.items(), *cause.tested.items())
-                earlier.tested = {line: doubt for line, doubt in tests if not doubt.remainders}
+        for earlier in [c for c in self.causes[:-1] if c.violation is cause.violation]:
+            if one_cause(self.trials, earlier.group(), cause.group()):
+                earlier.absorb(cause)
                 self.causes.remove(cause)
                 cause = earlier

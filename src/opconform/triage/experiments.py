@@ -11,12 +11,12 @@ from opconform.triage.neighbours import between, nearby
 from opconform.triage.trials import Trials
 
 #: Of this many mixtures of two groups' cases, so many are tried, and this share must fail.
-DRAWN, TRIED, FAILING = 100, 12, 0.6
+DRAWN, TRIED, FAILING = 100, 8, 0.6
 
 
 class Group(NamedTuple):
     cases: Sequence[Case]
-    needs: frozenset[str]
+    needs: Sequence[frozenset[str]]  # of each smallest case that has been found for them
 
 
 class Doubt(NamedTuple):
@@ -26,15 +26,11 @@ class Doubt(NamedTuple):
     share: float = 0.5  # of the trials that still fail; even odds if there were none
 
 
-def doubts(trials: Trials, group: Group) -> list[Doubt]:
-    """One for each of the group's cases."""
-    found = []
-    for case in group.cases:
-        rows = trials.rows(_without_each(case, group.needs))
-        remainders, cured = list(filter(trials.shows, rows)), sum(map(trials.cured, rows))
-        telling = len(remainders) + cured
-        found.append(Doubt(remainders, len(remainders) / telling) if telling else Doubt())
-    return found
+def take_away(trials: Trials, case: Case, needs: frozenset[str]) -> Doubt:
+    rows = trials.rows(_without_each(case, needs))
+    remainders, cured = list(filter(trials.shows, rows)), sum(map(trials.cured, rows))
+    telling = len(remainders) + cured
+    return Doubt(remainders, len(remainders) / telling) if telling else Doubt()
 
 
 def _without_each(case: Case, needs: frozenset[str]) -> list[Case]:
@@ -62,7 +58,7 @@ def one_cause(trials: Trials, first: Group, second: Group) -> bool:
 
     def priority(case: Case) -> tuple[int, int]:
         held = traits.facts(case)
-        return len(shared - held), (first.needs <= held) + (second.needs <= held)
+        return len(shared - held), sum(any(n <= held for n in g.needs) for g in (first, second))
 
     rows = trials.rows(sorted(dict.fromkeys(mixtures), key=priority)[:TRIED])
     failing, passing = sum(map(trials.shows, rows)), sum(map(trials.cured, rows))
