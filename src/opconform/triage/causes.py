@@ -23,9 +23,15 @@ class Cause:
     variants: list[frozenset[str]] = field(default_factory=list)  # what each smallest case needs
     proven: list[Row] = field(default_factory=list)  # failures that no other cause is seen in
     tested: dict[str, Doubt] = field(default_factory=dict)  # by case line
+    _fits: dict[str, bool] = field(default_factory=dict)
 
     def fits(self, row: Row) -> bool:
         """Whether the failure may be one of this cause's, going by its looks."""
+        if row["case"] not in self._fits:
+            self._fits[row["case"]] = self._looks_alike(row)
+        return self._fits[row["case"]]
+
+    def _looks_alike(self, row: Row) -> bool:
         case = case_of(row)
         if self.needs is None:
             return gist(row) in self.gists
@@ -50,6 +56,7 @@ class Cause:
         self.variants += other.variants
         self.gists |= other.gists
         self.proven += other.proven
+        self._fits.clear()
         # A doubt may have come from a need that is now dropped.
         tests = (*self.tested.items(), *other.tested.items())
         self.tested = {line: doubt for line, doubt in tests if not doubt.remainders}
@@ -68,9 +75,7 @@ class Inquiry:
 
     def discover(self) -> bool:
         """Shrink one failure that no cause fits, if there is one."""
-        self._unexplained = [
-            row for row in self._unexplained if not any(cause.fits(row) for cause in self.causes)
-        ]
+        self._unexplained = [row for row in self._unexplained if not self._explained(row)]
         if not self._unexplained:
             return False
         # Shrinking keeps the explanation, so start from the commonest that is not in doubt.
@@ -93,23 +98,28 @@ class Inquiry:
 
     def home(self, row: Row) -> Cause | None:
         """The cause that the experiments leave in least doubt. A failure may have several."""
-        # With no experiment to go by, only the same diagnosis is reason enough to join.
-        fitting = [
-            cause
-            for cause in self.causes
-            if cause.fits(row) and (row["case"] in cause.tested or gist(row) in cause.gists)
-        ]
 
-        def doubt(cause: Cause) -> tuple[bool, float, int]:
-            share = cause.tested.get(row["case"], Doubt()).share
-            return cause.needs is None, share, -len(cause.needs or ())
+        def plausible(cause: Cause) -> bool:
+            if (test := cause.tested.get(row["case"])) is None:
+                return gist(row) in cause.gists  # Untested, it needs the same diagnosis.
+            # If no cause is known for what still failed, that may be all that is wrong with it.
+            return all(map(self._explained, test.remainders[:1]))
 
-        return min(fitting, key=doubt, default=None)
+        def doubt(cause: Cause) -> tuple[bool, bool, float, int]:
+            test = cause.tested.get(row["case"], Doubt())
+            return bool(test.remainders), cause.needs is None, test.share, -len(cause.needs or ())
+
+        return min(
+            (c for c in self.causes if c.fits(row) and plausible(c)), key=doubt, default=None
+        )
 
     def remainders(self, row: Row) -> list[Row]:
         """What still failed when some cause's needs were taken away from this failure."""
         tests = (cause.tested.get(row["case"], Doubt()) for cause in self.causes)
         return [remainder for doubt in tests for remainder in doubt.remainders]
+
+    def _explained(self, row: Row) -> bool:
+        return any(cause.fits(row) for cause in self.causes)
 
     def _test(self, cause: Cause) -> bool:
         settled = {

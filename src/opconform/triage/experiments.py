@@ -27,7 +27,7 @@ class Doubt(NamedTuple):
 
 
 def take_away(trials: Trials, case: Case, needs: frozenset[str]) -> Doubt:
-    rows = trials.rows(_without_each(case, needs))
+    rows = trials.rows(_without_each(case, needs) if needs else ())
     remainders, cured = list(filter(trials.shows, rows)), sum(map(trials.cured, rows))
     telling = len(remainders) + cured
     return Doubt(remainders, len(remainders) / telling) if telling else Doubt()

@@ -45,6 +45,8 @@ class Trials:
         return row["status"] == "pass" or (right and not self.shows(row))
 
     def rows(self, cases: Iterable[Case]) -> list[Row]:
+        if time.monotonic() >= self.deadline:  # Even if all are known: choosing cases takes time.
+            raise NoMoreTrials
         lines = [case.line for case in cases]
         untried = [line for line in dict.fromkeys(lines) if line not in self._rows]
         self._rows |= self._run(untried, self.policy)
@@ -72,7 +74,7 @@ class Trials:
     def _run(self, lines: list[str], policy: Policy) -> dict[str, Row]:
         assert self.target.backend
         found: dict[str, Row] = {}
-        if lines and time.monotonic() < self.deadline:
+        if lines:
             device = self.target.header["device"]
             try:
                 for rows in self.target.backend.check(device, lines, policy, self.deadline):
