@@ -41,6 +41,17 @@ def test_a_case_that_only_looks_like_a_cause_is_not_put_down_to_it(tmp_path):
     assert sorted(entry["needs"] for entry in found) == [["a stride"], ["groups", "a bias"]]
 
 
+def test_what_the_cases_of_two_faults_share_by_chance_does_not_make_them_one(tmp_path):
+    planted = """
+    if case.dilation[-1] > 1 and case.after[-1] > 0: y = y + 100
+    if case.groups > 1: y = y + 100
+    """
+    first = [f"conv x=2x{n}x5x9 w=3x{n}x3x3 pad=2 dilation=2" for n in (1, 2, 5)]
+    second = ["conv x=2x6x9x9 w=3x2x3x3 pad=2 dilation=2,1 groups=3"]
+    found = findings(write_adapter(tmp_path, planted), first + second)
+    assert memberships(found) == [first, second]
+
+
 def test_a_failure_does_not_shrink_into_a_fault_of_tiny_cases(tmp_path):
     planted = "if case.bias or (case.size[-1] == 1 and case.batch > 1): y = y + 100"
     lines = ["conv x=2x1x1 w=1x1x1", "conv x=3x2x9 w=2x2x1 bias=yes"]

@@ -46,7 +46,8 @@ class Cause:
         return case_of(self.smallest).violation
 
     def group(self) -> Group:
-        return Group([*map(case_of, self.proven or [self.smallest])], self.variants)
+        # A few failures share much by chance. The smallest case has none of that.
+        return Group([*map(case_of, [self.smallest, *self.proven])], self.variants)
 
     def absorb(self, other: "Cause") -> None:
         """From now on it needs only what the failures of both have."""
@@ -105,9 +106,10 @@ class Inquiry:
             # If no cause is known for what still failed, that may be all that is wrong with it.
             return all(map(self._explained, test.remainders[:1]))
 
-        def doubt(cause: Cause) -> tuple[bool, bool, float, int]:
+        def doubt(cause: Cause) -> tuple[float, ...]:
             test = cause.tested.get(row["case"], Doubt())
-            return bool(test.remainders), cause.needs is None, test.share, -len(cause.needs or ())
+            unproven = (bool(test.remainders), cause.needs is None, not cause.proven)
+            return *unproven, test.share, -len(cause.needs or ())
 
         return min(
             (c for c in self.causes if c.fits(row) and plausible(c)), key=doubt, default=None

@@ -12,10 +12,12 @@ from opconform.triage.trials import Trials
 
 #: Of this many mixtures of two groups' cases, so many are tried, and this share must fail.
 DRAWN, TRIED, FAILING = 100, 8, 0.6
+#: A mixture may take as many multiplications as its larger parent, or this many.
+SMALL = 10_000
 
 
 class Group(NamedTuple):
-    cases: Sequence[Case]
+    cases: Sequence[Case]  # the smallest first
     needs: Sequence[frozenset[str]]  # of each smallest case that has been found for them
 
 
@@ -52,9 +54,9 @@ def one_cause(trials: Trials, first: Group, second: Group) -> bool:
     shared = frozenset.intersection(*map(traits.facts, [*first.cases, *second.cases]))
     dice, mixtures = Dice("mixtures"), []
     for turn in range(DRAWN):
-        parents = dice.pick(first.cases), dice.pick(second.cases)
+        parents = [g.cases[0] if dice.chance(0.25) else dice.pick(g.cases) for g in (first, second)]
         drawn = between(parents[turn % 2], parents[1 - turn % 2], dice)
-        mixtures += [case for case in drawn if case.work <= max(p.work for p in parents)]
+        mixtures += [case for case in drawn if case.work <= max(SMALL, *(p.work for p in parents))]
 
     def priority(case: Case) -> tuple[int, int]:
         held = traits.facts(case)
