@@ -2,12 +2,14 @@
 
 from contextlib import ExitStack
 from functools import cache
+from pathlib import Path
 
 import pytest
 
-from opconform import parse_case
+from opconform import adapters, parse_case
 from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._onednn import instruction_set, onednn_settings
+from opconform.deviations import read_deviations
 from opconform.engine import registry
 from opconform.engine.backend import Backend
 from opconform.engine.pool import Policy
@@ -166,6 +168,35 @@ def test_a_rocm_build_reports_rocm(name, tmp_path):
 )
 def test_cudnn_may_transform_only_dense_windows(device, line, algorithm):
     assert cudnn_algorithm(device, parse_case(line)) == algorithm
+
+
+WITHOUT_ONEDNN = """
+import torch
+from opconform.adapters.torch import Torch
+torch.backends.mkldnn.enabled = False
+class Plain(Torch): pass
+"""
+
+
+def test_torch_declares_the_transforms_of_nnpack(tmp_path):
+    need("torch")
+    (tmp_path / "plain.py").write_text(WITHOUT_ONEDNN)
+    with Backend(str(tmp_path / "plain.py"), None) as started:
+        for kernel in ("3x3", "5x5"):
+            assert row_of(started, f"conv x=16x4x12x12 w=4x4x{kernel} pad=1")["status"] == "pass"
+
+
+def shipped(*names):
+    return read_deviations(Path(adapters.__file__).with_name(f"{name}.toml") for name in names)
+
+
+def test_entries_that_depend_on_the_kernels_name_the_settings_that_select_them():
+    for entry in shipped("torch", "tensorflow", "tensorflow_xla", "keras", "_keras_prelu", "jax"):
+        keys = {setting.partition("=")[0] for setting in entry.settings} - {"backend"}
+        if "AVX" in entry.hardware:
+            assert "onednn_isa" in keys, entry.id
+        if entry.intermittent or "TF32" in entry.reason:
+            assert keys, entry.id
 
 
 def test_the_prelu_layer_has_one_set_of_deviations_for_both_backends(backend):
