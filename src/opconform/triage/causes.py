@@ -20,6 +20,7 @@ class Cause:
     smallest: Row
     needs: frozenset[str] | None  # None if shrinking ran out of time
     gists: set[str]  # of the diagnoses that it is known to get
+    shrunk: list[Row]  # each failure that was shrunk, and what it became
     variants: list[frozenset[str]] = field(default_factory=list)  # what each smallest case needs
     proven: list[Row] = field(default_factory=list)  # failures that no other cause is seen in
     tested: dict[str, Doubt] = field(default_factory=dict)  # by case line
@@ -51,12 +52,12 @@ class Cause:
 
     def absorb(self, other: "Cause") -> None:
         """From now on it needs only what the failures of both have."""
-        rows = [self.smallest, other.smallest, *self.proven, *other.proven]
+        self.shrunk += other.shrunk
+        self.proven += other.proven
         either = frozenset[str]().union(self.needs or (), other.needs or ())
-        self.needs = either & traits.shared(map(case_of, rows))
+        self.needs = either & traits.shared(map(case_of, [*self.shrunk, *self.proven]))
         self.variants += other.variants
         self.gists |= other.gists
-        self.proven += other.proven
         self._fits.clear()
         # A doubt may have come from a need that is now dropped.
         tests = (*self.tested.items(), *other.tested.items())
@@ -84,7 +85,7 @@ class Inquiry:
         failure = max(self._unexplained, key=lambda row: claims[claim(row)])
         self._unexplained.remove(failure)
         smallest, needs = Shrinker(self.trials, failure).shrink()
-        cause = Cause(smallest, needs, {gist(smallest), gist(failure)})
+        cause = Cause(smallest, needs, {gist(smallest), gist(failure)}, [failure, smallest])
         self.causes.append(cause)
         if needs is None:
             raise NoMoreTrials

@@ -11,7 +11,7 @@ from opconform.triage.neighbours import between, nearby
 from opconform.triage.trials import Trials
 
 #: Of this many mixtures of two groups' cases, so many are tried, and this share must fail.
-DRAWN, TRIED, FAILING = 100, 8, 0.6
+DRAWN, TRIED, FAILING = 100, 8, 0.5
 #: A mixture may take as many multiplications as its larger parent, or this many.
 SMALL = 10_000
 

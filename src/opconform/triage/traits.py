@@ -102,6 +102,8 @@ TRAITS = EXTRAS | LIMITS
 CLUES = [
     "pad in ('same', 'same_lower')",
     "any(output_pad[i] >= stride[i] for i in range(rank))",
+    *(f"out[{axis}] > {n}" for axis in (0, -1) for n in (8, 16, 32, 64, 128, 256)),
+    *(f"{length} % {n} == {k}" for length in _LENGTHS.values() for n in (4, 16) for k in range(n)),
     *(f"span[{axis}] >= {n}" for axis in (0, -1) for n in (2, 3, 4, 5, 7, 9, 16)),
     *(
         test.replace("[i]", f"[{axis}]")
