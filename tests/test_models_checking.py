@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from kernels import write_adapter
 from onnx_models import build, node, onnx, small_net
 
 from opconform import check_model, load_results
@@ -202,6 +203,15 @@ def test_accepting_unchecked_layers_needs_one_that_is_checked(adapter):
     checked = check_model(model, backends=adapter(), accept_unchecked=True)
     assert {row["status"] for _, row in checked.results} == {"pass"}
     assert (checked.exit_status, checked.conclusion) == (2, "No layer could be checked.")
+
+
+def test_one_backends_passes_do_not_cover_for_another_that_checked_nothing(adapter, tmp_path):
+    idle = write_adapter(tmp_path, members="def unsupported(self, case): return 'no'", name="Idle")
+    checked = check_model(small_net(), backends=[adapter(), idle], accept_unchecked=True)
+    assert (checked.exit_status, checked.conclusion) == (
+        2,
+        "No layer could be checked on idle (cpu).",
+    )
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,7 @@ def test_quantised_values_are_followed_around_a_loop(where):
             "cannot be seen",
         ),
         (node("Block", ["x", "w"], ["y"], domain="mine"), "mine.Block"),
+        (node("QuantizedBlock", ["x", "w"], ["y"], domain="mine"), "mine.QuantizedBlock"),
         (node("Plugin", ["x"], ["y"], weights=b"..."), "cannot be seen"),
         (conv("x", "w", activation="Relu"), "with the attribute activation"),
         (conv("x", "w", output_padding=[1]), "with the attribute output_padding"),

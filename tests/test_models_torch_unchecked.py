@@ -102,12 +102,15 @@ def test_layers_that_are_computed_in_other_operators():
     }
 
 
-def test_a_custom_operator_may_hold_a_convolution():
-    @torch.library.custom_op("models_test::block", mutates_args=())
+@pytest.mark.parametrize(
+    "name", ["models_test::block", "models_test::quantized_block", "my_quant::block"]
+)
+def test_a_custom_operator_may_hold_a_convolution(name):
+    @torch.library.custom_op(name, mutates_args=())
     def block(x: torch.Tensor) -> torch.Tensor:
         return F.conv2d(x, torch.ones(2, 2, 1, 1))
 
-    assert "models_test::block" in found(Apply(block))["Apply"]
+    assert name in found(Apply(block))["Apply"]
 
 
 def test_a_complex_layer_does_not_pass_for_its_real_parts():

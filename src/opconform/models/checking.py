@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opconform.engine.plan import Plan
 from opconform.engine.session import Triage, Watcher, run_cases
 from opconform.errors import UsageError
-from opconform.explain import explain
+from opconform.explain import explain, target_name
 from opconform.models.judging import as_a_layer
 from opconform.models.layers import Layer
 from opconform.results import UNJUDGED, Header, Row, Run, failed
@@ -71,9 +71,10 @@ class ModelCheck:
         stopped = any("stopped" in run.end for run in self.runs)
         if stopped or any(row["status"] in UNJUDGED for _, row in self.results):
             return 2, "A backend did not give a verdict on every layer."
-        passed = {row["case"] for _, row in self.results if row["status"] == "pass"}
-        if not any(passed.issuperset(_lines(layer)) for layer in self.layers if not layer.note):
-            return 2, "No layer could be checked."
+        if idle := [run for run in self.runs if not self._passed_a_layer(run)]:
+            names = " or ".join(target_name(run.header) for run in idle)
+            where = f" on {names}" if len(idle) < len(self.runs) else ""
+            return 2, f"No layer could be checked{where}."
         if not (self.unchecked or self.unsupported):
             return 0, "Every layer was checked and is right."
         if self.accept_unchecked:
@@ -82,6 +83,10 @@ class ModelCheck:
             "Not every layer could be checked. To accept that, give --accept-unchecked "
             "(in Python, accept_unchecked=True)."
         )
+
+    def _passed_a_layer(self, run: Run) -> bool:
+        passed = {row["case"] for row in run.rows if row["status"] == "pass"}
+        return any(passed.issuperset(_lines(layer)) for layer in self.layers if not layer.note)
 
     def __bool__(self) -> bool:
         return self.exit_status == 0

@@ -35,6 +35,11 @@ class Layer:
         return f"{self.title} ({self.note})" if self.note else self.title
 
 
+def only_quantises(operator: str) -> bool:
+    """An operator such as QuantizedBlock is no quantiser: it computes on quantised values."""
+    return bool(QUANTISER.search(operator)) and not re.search("(?i)quanti[sz]ed", operator)
+
+
 def quantised(name: str, operand: str, quantiser: str) -> Layer:
     return Layer(name, note=f"it is quantised: {operand} comes from {quantiser}")
 

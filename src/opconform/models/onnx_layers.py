@@ -10,11 +10,11 @@ from onnx import TensorProto, helper
 from opconform.case import DTYPE_KEYS, Case, shape_text
 from opconform.errors import UsageError
 from opconform.models.layers import (
-    QUANTISER,
     RELATED,
     Layer,
     cropped_to,
     express,
+    only_quantises,
     opaque,
     prelu_layer,
     quantised,
@@ -97,7 +97,7 @@ def _layers(model: Any, wanted: list[str]) -> Iterator[Layer]:
 
 
 def _may_hide_a_layer(node: Any) -> bool:
-    if is_standard(node) or QUANTISER.search(node.op_type):
+    if is_standard(node) or only_quantises(node.op_type):
         return False
     if node.op_type in RUNTIME_WRAPPERS:
         return True

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opconform.errors import UsageError
 from opconform.models.layers import (
-    QUANTISER,
     RELATED,
     Layer,
     express,
+    only_quantises,
     opaque,
     prelu_layer,
     quantised,
@@ -27,7 +27,7 @@ from opconform.syntax import make_case
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 _LAYERS = (torch.nn.modules.conv._ConvNd, torch.nn.PReLU)
 #: torch's own operators are named for what they do. What runs inside any other is not seen.
-_OWN = re.compile(r"(aten|prims?|profiler|_?quantized|mkl|mkldnn|onednn|_?c10d.*)::")
+_OWN = re.compile(r"(aten|prims?|profiler|_?quantized(_decomposed)?|mkl|mkldnn|onednn|_?c10d.*)::")
 _IDLE = "it did not run on the example input"
 _QUANTISING_MODULE = re.compile(r"quanti[sz]er|fakequant", re.IGNORECASE)
 
@@ -138,7 +138,8 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
             )
         if RELATED.search(called):
             return uncovered(name, called)
-        return None if _OWN.match(called) or QUANTISER.search(called) else opaque(name, called)
+        harmless = _OWN.match(called) or only_quantises(called.partition("::")[2])
+        return None if harmless else opaque(name, called)
 
     def _unusual(self, name: str, operands: Any) -> Layer | None:
         """The layer as unchecked, unless its operands are ordinary tensors."""
