@@ -105,6 +105,13 @@ def test_checks_that_the_project_skips_fail_the_session(elsewhere, tmp_path, ski
     assert "skipped checks" in elsewhere(status=2)
 
 
+def test_an_xfail_mark_does_not_excuse_a_failure(elsewhere, tmp_path):
+    (tmp_path / "conftest.py").write_text(
+        "def pytest_itemcollected(item):\n    item.add_marker('xfail')"
+    )
+    assert "Only a known deviation excuses" in elsewhere(status=1)
+
+
 def test_a_case_without_a_verdict_fails_the_session(elsewhere, tmp_path):
     members = "def composed(self, case):\n    return case.size == (5,) and misspelt"
     write_adapter(tmp_path, members=members)

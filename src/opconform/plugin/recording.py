@@ -65,8 +65,15 @@ class Recording:
             self.notes.append(f"{counted(unjudged, 'case')} could not be checked")
         if nothing_checked(runs):
             self.notes.append("no check was executed")
-        if exit_status(runs) == 2 and session.exitstatus not in _BROKEN:
+        status = exit_status(runs)
+        if status == 2 and session.exitstatus not in _BROKEN:
             session.exitstatus = 2
+        elif status == 1 and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = 1
+            self.notes.append(
+                "a check failed unexpectedly. Only a known deviation excuses that, "
+                "and an xfail mark or a retry does not"
+            )
         if runs and self.out:
             self._report(self.out)
 
