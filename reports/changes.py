@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from opconform.reports import lines
+from opconform.reports import gaps, lines
 from opconform.reports.causes import find_causes
 from opconform.reports.column import Column
 from opconform.reports.regressions import (
@@ -27,6 +27,7 @@ CONVENTIONS = "Changed conventions"
 LOST = "Lost coverage"
 DRIFT = "Accuracy drift"
 UNEARNED = "Refusals that no longer count"
+RETIRED = "Cases that the profile no longer has"
 #: Each section's style on the page.
 SECTIONS = {
     REGRESSIONS: "unexpected",
@@ -38,6 +39,7 @@ SECTIONS = {
     CHANGED: "known",
     NEWLY_COVERED: "known",
     UNEARNED: "unsupported",
+    RETIRED: "unsupported",
 }
 #: A case has drifted if its effective bits moved by this many.
 DRIFT_BITS = 1.0
@@ -56,11 +58,9 @@ def join(old: Column, new: Column) -> pd.DataFrame:
 
     A result that NEW's last runs did not renew says nothing of them, unless it is a failure.
     """
-    renewed = new.history[~new.history["earlier"]].drop_duplicates("case", keep="last")
-    standing = new.table[~new.table["earlier"] | new.table["status"].isin(FAILURES)]
+    current = new.table[~new.table["earlier"] | new.table["status"].isin(FAILURES)]
     fields = ["case", "bits", *_TEXTS]
-    current = pd.concat([standing[fields], renewed[fields]]).drop_duplicates("case")
-    both = old.table[fields].merge(current, "outer", "case", suffixes=("_old", "_new"))
+    both = old.table[fields].merge(current[fields], "outer", "case", suffixes=("_old", "_new"))
     texts = [f"{field}_{side}" for field in _TEXTS for side in ("old", "new")]
     return both.assign(**{name: both[name].where(both[name].notna(), "") for name in texts})
 
@@ -91,6 +91,7 @@ class _Classifier:
         self.old, self.new = old, new
         self.old_titles, self.new_titles = _finding_titles(old), _finding_titles(new)
         self.comparison = Comparison(old.header, new.header)
+        self.retired = _retired(old, new)
 
     def classify(self, joined: Any) -> Iterator[tuple[str, str, str]]:
         """The section, the title of the group, and a remark on this case."""
@@ -100,7 +101,9 @@ class _Classifier:
         words = _step_words(old["status"], new["status"])
         if step := self.comparison.gravest_step(old, new):
             yield self._new_fault(step, new)
-        if old["status"] in JUDGED and new["status"] not in JUDGED:
+        if case in self.retired:
+            yield RETIRED, words, ""
+        elif old["status"] in JUDGED and new["status"] not in JUDGED:
             why = f": {joined.message_new}" if new["status"] == "unsupported" else ""
             remark = joined.message_new if new["status"] in UNJUDGED else ""
             yield UNEARNED if self._unearned(joined) else LOST, words + why, remark
@@ -134,6 +137,14 @@ class _Classifier:
         unproven = joined.valid_call_new and not joined.valid_call_old
         refusal = unproven or joined.status_old == "refused_valid"
         return self.comparison.rules_changed and joined.status_new == "unsupported" and refusal
+
+
+def _retired(old: Column, new: Column) -> set[str]:
+    """The cases that another release of opconform took out of a profile that NEW finished."""
+    if all(old.header.get(key) == new.header.get(key) for key in ("opconform", "rules")):
+        return set()
+    planned = old.table.loc[old.table["profile"].isin(gaps.renewed_profiles(new)), "case"]
+    return set(planned) - set(new.table.loc[~new.table["earlier"], "case"])
 
 
 def _row(case: str, status: str, passed: str) -> Row:

@@ -11,10 +11,13 @@ from opconform.explain import target_name
 from opconform.reports import gaps
 from opconform.results import FAILURES, JUDGED, UNJUDGED, Header, Row, Run
 
+#: To declare a call unsupported is the proper end of these failures.
+_REFUSALS = ("refused_valid", "wrong_error")
+
 
 @dataclass
 class Column:
-    """All that is known of one version of one adapter, under one set of settings and hardware."""
+    """All that is known of one version of one adapter, with one set of settings, on one machine."""
 
     runs: list[Run]  # oldest first
     history: pd.DataFrame  # every row of those runs, in that order
@@ -56,7 +59,7 @@ class Column:
 
     @cached_property
     def latest_round(self) -> list[Run]:
-        """The runs since the last one that began to repeat work, or that had an edited adapter.
+        """The runs since the last one that began to repeat work, or that had other code.
 
         Shards, or runs of different cases, add up to one round. Repeating a stopped run only
         makes it good, and a hunt meets earlier cases by chance.
@@ -65,11 +68,10 @@ class Column:
         done: set[object] = set()
         for run in self.runs if self.runs[1:] else ():
             header = run.header
-            work: set[object] = set(self.cases_of(run)) if header.get("planned") != 0 else set()
+            work: set[object] = set(self.cases_of(run)) if gaps.repeatable(run) else set()
             if "shard" in header:  # It may be empty.
                 work.add((header.get("profile"), header["shard"], header.get("deselected")))
-            source = header.get("adapter_digest")
-            if done & work or any(r.header.get("adapter_digest") != source for r in current):
+            if done & work or not all(gaps.same_code(run, other) for other in current):
                 current, done = [], set()
             current.append(run)
             if "stopped" not in run.end:
@@ -97,12 +99,17 @@ class Column:
 
     @cached_property
     def superseded(self) -> "pd.Series[bool]":
-        """The latest verdict stands. If one run gave a case several, a failure does."""
+        """The latest result stands, except that it takes a later verdict to replace a failure."""
         cases, status = self.history["case"], self.history["status"]
         if cases.is_unique:
             return pd.Series(False, cases.index)
-        age = pd.factorize(self.history["run"])[0]
-        order = np.lexsort((status.isin(FAILURES), age, status.isin(JUDGED)))
+        turn = pd.Series(pd.factorize(self.history["run"])[0], cases.index)
+
+        def followed_by(*later: str) -> "pd.Series[bool]":
+            return turn.where(status.isin(later)).groupby(cases, sort=False).transform("max") > turn
+
+        ended = followed_by(*JUDGED) | (status.isin(_REFUSALS) & followed_by("unsupported"))
+        order = np.lexsort((turn, status.isin(FAILURES) & ~ended))
         return cases.iloc[order].duplicated(keep="last").sort_index()
 
     @cached_property

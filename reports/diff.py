@@ -10,7 +10,7 @@ from opconform.reports.column import Column
 from opconform.reports.identity import adapter_of
 from opconform.reports.merge import Merged, merge_runs
 from opconform.reports.regressions import REGRESSIONS, UNEXPECTED
-from opconform.reports.sides import counterpart, outdated, separate
+from opconform.reports.sides import counterpart, outdated, separate, target_of
 from opconform.results import JUDGED, Header, Run
 
 
@@ -83,12 +83,13 @@ def compare_places(old: Path, new: Path) -> Diff:
 
 
 def compare(old: Merged, new: Merged) -> Diff:
-    never_ran = {column.name for column in old.columns if not len(column.table)}
-    wanted = [c for c in (*old.columns, *new.columns) if len(c.table) or c.name not in never_ran]
+    olds, news = ([c for c in merged.columns if len(c.table)] for merged in (old, new))
+    never_ran = set(map(target_of, old.columns)) - set(map(target_of, olds))
+    columns = (*old.columns, *new.columns)
+    wanted = [c for c in columns if len(c.table) or target_of(c) not in never_ran]
     diff = Diff(incomplete=any(column.problems for column in wanted))
     for side, merged in {"Old": old, "New": new}.items():
         diff.notes += [f"{side}: {note}" for note in (*merged.problems, *merged.notes)]
-    olds, news = ([c for c in merged.columns if len(c.table)] for merged in (old, new))
     for after in news:
         if before := counterpart(after, olds):
             diff.pairs.append(_pair(before, after))
@@ -128,7 +129,7 @@ def _pair(old: Column, new: Column) -> Pair:
 def _other_differences(pair: Pair) -> list[str]:
     """Besides the version, what else might explain a change."""
     old, new = pair.old.header, pair.new.header
-    keys = ("profile", "processor", "device_name", "opconform")
+    keys = ("profile", "processor", "device_name", "platform", "python", "opconform")
     facts = {key: (old.get(key), new.get(key)) for key in keys if key in old and key in new}
     if ("adapter" in old) == ("adapter" in new):
         facts["adapter"] = adapter_of(old), adapter_of(new)

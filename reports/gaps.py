@@ -1,17 +1,20 @@
 """What a column lacks, and what a reader should know of how its runs were put together."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
 from opconform.explain import blame, counted
-from opconform.reports.identity import HARDWARE
-from opconform.results import UNJUDGED, Header, Row, Run
+from opconform.reports.identity import machine_of
+from opconform.results import UNJUDGED, Row, Run
 
 if TYPE_CHECKING:
     from opconform.reports.column import Column
+
+#: Their cases change with opconform's release. A user's file of one name may be another selection.
+OWN_PROFILES = {"smoke", "standard", "full"}
 
 
 def problems(column: "Column") -> Iterator[str]:
@@ -26,45 +29,102 @@ def problems(column: "Column") -> Iterator[str]:
     yield from _unjudged(column)
 
 
+def repeatable(run: Run) -> bool:
+    """A hunt is not, since it plans no cases."""
+    return run.header.get("planned") != 0
+
+
+def same_code(first: Run, second: Run) -> bool:
+    """Whether one source of the adapter gave both, under one edition of the rules."""
+    return all(first.header.get(k) == second.header.get(k) for k in ("adapter_digest", "rules"))
+
+
+def _runs_after(run: Run, column: "Column") -> list[Run]:
+    return column.runs[column.runs.index(run) + 1 :]
+
+
 def _made_good(run: Run, column: "Column") -> bool:
     """Whether later runs repeated all that a stopped run did, and finished as much work."""
-    later = [r for r in column.runs[column.runs.index(run) + 1 :] if "stopped" not in r.end]
-    cases = {case for other in later for case in column.cases_of(other)}
+    later = [other for other in _runs_after(run, column) if "stopped" not in other.end]
+    if not repeatable(run):
+        return bool(later)
     same_work = any(
         other.header.get("profile") == run.header.get("profile")
         and other.header.get("shard") in (None, run.header.get("shard"))
         and "deselected" not in other.header
         for other in later
     )
-    enough = same_work or len(cases) >= (run.header.get("planned") or 1)
+    cases = {case for other in later for case in column.cases_of(other)}
+    if same_work and run.header.get("profile") in OWN_PROFILES:
+        return True
+    enough = same_work or len(cases) >= run.header.get("planned", 1)
     return enough and cases.issuperset(column.cases_of(run))
 
 
-def _missing_shards(runs: list[Run]) -> Iterator[str]:
-    seen: dict[tuple[str, int], set[int]] = defaultdict(set)
+def _shards_by_split(runs: Iterable[Run]) -> dict[tuple[str, int], set[int]]:
+    """The shards that are there, by profile and number of shards. A whole run is shard 1/1."""
+    seen = defaultdict(set)
     for run in runs:
         index, total = map(int, run.header.get("shard", "1/1").split("/"))
-        if total > 1 or ("stopped" not in run.end and "deselected" not in run.header):
-            seen[run.header.get("profile", ""), total].add(index)
-    whole = {profile for (profile, total), found in seen.items() if len(found) == total}
-    for (profile, total), found in seen.items():
+        seen[run.header.get("profile", ""), total].add(index)
+    return seen
+
+
+def _whole_profiles(runs: Iterable[Run]) -> set[str]:
+    splits = _shards_by_split(runs).items()
+    return {profile for (profile, total), found in splits if len(found) == total}
+
+
+def _ran_in_full(run: Run) -> bool:
+    return "stopped" not in run.end and "deselected" not in run.header
+
+
+def renewed_profiles(column: "Column") -> set[str]:
+    """Our own profiles that the latest runs finished. Any case that they lack has been retired."""
+    return _whole_profiles(filter(_ran_in_full, column.latest_round)) & OWN_PROFILES
+
+
+def _missing_shards(runs: list[Run]) -> Iterator[str]:
+    runs = [run for run in runs if "shard" in run.header or _ran_in_full(run)]
+    whole = _whole_profiles(runs)
+    for (profile, total), found in _shards_by_split(runs).items():
         if profile not in whole:
             missing = [f"{n}/{total}" for n in range(1, total + 1) if n not in found]
             noun = "shards" if missing[1:] else "shard"
             yield f"profile {profile} lacks {noun} {', '.join(missing)}"
 
 
+def _awaits_rerun(run: Run, column: "Column") -> bool:
+    """Whether its other cases are a gap, because later runs redid some or had other code."""
+    if run in column.latest_round or not repeatable(run):
+        return False
+    if run.header.get("profile") in renewed_profiles(column):
+        return False
+    cases = set(column.cases_of(run))
+    later = filter(repeatable, _runs_after(run, column))
+    redone = any(not cases.isdisjoint(column.cases_of(other)) for other in later)
+    return redone or not same_code(run, column.runs[-1])
+
+
+def _not_rerun(column: "Column", runs: Iterable[Run]) -> pd.DataFrame:
+    theirs = column.history["run"].isin([run.header["id"] for run in runs])
+    return column.history[theirs & ~column.superseded & ~column.repeated]
+
+
 def _left_from_earlier(column: "Column") -> Iterator[str]:
-    standing = ~column.superseded & column.history["earlier"]
-    for why, which in {
-        "not rerun": standing & ~column.repeated,
-        "unsupported or not checked when rerun": standing & column.repeated,
-    }.items():
-        if which.any():
-            yield (
-                f"{_shown_from_earlier(column, column.history[which], why)}. "
-                "Run everything again, or give the new run a folder of its own."
-            )
+    if not column.runs[1:]:
+        return
+    rows = _not_rerun(column, (run for run in column.shown_runs if _awaits_rerun(run, column)))
+    if len(rows):
+        yield (
+            f"{_shown_from_earlier(column, rows, 'not rerun')}. "
+            "Repeat them all in one run, or give the new run a folder of its own."
+        )
+    if len(rows := column.history[~column.superseded & column.repeated]):
+        yield (
+            f"{_shown_from_earlier(column, rows, 'unsupported or not checked when rerun')}. "
+            "Only a verdict replaces a failure, so give the new run a folder of its own."
+        )
 
 
 def _shown_from_earlier(column: "Column", rows: pd.DataFrame, why: str) -> str:
@@ -85,7 +145,7 @@ def _origin(run: Run) -> str:
 
 
 def _unjudged(column: "Column") -> Iterator[str]:
-    """Also where an earlier verdict is shown in their place."""
+    """Also where an earlier failure is shown in their place."""
     latest = column.history[column.history["status"].isin(UNJUDGED) & ~column.repeated]
     for _, rows in latest.groupby("status"):
         fields = {key: text for key, text in rows.iloc[0].items() if isinstance(text, str) and text}
@@ -128,20 +188,22 @@ def selected_part(column: "Column") -> str:
 
 def notes(column: "Column") -> Iterator[str]:
     """What makes a complete column less than one whole run on one machine."""
-    runs = [run for run in column.latest_round if run in column.shown_runs]
-    if not runs:
+    if not column.shown_runs:
         return
-    *others, last = (run.header for run in runs)
-    if added_to := [header["id"] for header in others if not _fellow_shards(header, last)]:
-        rows = column.table[column.table["run"].isin(added_to)]
+    *others, last = column.shown_runs
+    fellows = [run for run in column.latest_round if _fellow_shards(run, last)]
+    apart = (run for run in others if not (run in fellows or _awaits_rerun(run, column)))
+    if len(rows := _not_rerun(column, apart)):
         shown = _shown_from_earlier(column, rows, "not rerun")
         yield f"{column.name} joins runs of different cases: {shown}."
     if part := selected_part(column):
         yield f"{column.name} is partial: {part}."
-    for key in HARDWARE:
-        if len(used := dict.fromkeys(str(run.header.get(key)) for run in runs)) > 1:
+    machines = [machine_of(run.header) for run in column.shown_runs]
+    for key in machines[0]:
+        if len(used := dict.fromkeys(machine[key] for machine in machines)) > 1:
             yield f"The shards of {column.name} differ in {key}: {'; '.join(used)}."
 
 
-def _fellow_shards(first: Header, second: Header) -> bool:
-    return "shard" in first and "shard" in second and first.get("profile") == second.get("profile")
+def _fellow_shards(*runs: Run) -> bool:
+    headers = [run.header for run in runs]
+    return all("shard" in h for h in headers) and len({h.get("profile") for h in headers}) == 1

@@ -14,8 +14,6 @@ from packaging.version import InvalidVersion, Version
 from opconform.explain import target_name
 from opconform.results import Header, Run
 
-HARDWARE = ("processor", "device_name")
-
 
 class Stored(NamedTuple):
     """A run as a table. To save memory, `run.rows` keeps only the failures."""
@@ -36,7 +34,7 @@ class Setup(NamedTuple):
     version: str | None  # None if the backend did not start
     adapter: str
     settings: str
-    hardware: tuple[str, ...]
+    machine: tuple[str, ...]
 
 
 def adapter_of(header: Header) -> str:
@@ -49,6 +47,18 @@ def _as_given(header: Header) -> str:
     return os.path.normpath(place) if colon or place.endswith(".py") else ""
 
 
+def machine_of(header: Header) -> dict[str, str]:
+    """Each minor release of Python has its own build of a framework, as each platform has."""
+    facts = {key: str(header.get(key, "")) for key in ("device_name", "processor", "platform")}
+    return facts | {"python": ".".join(header.get("python", "").split(".")[:2])}
+
+
+def settings_changed(old: Header, new: Header) -> list[str]:
+    """Among those that both recorded."""
+    before, after = old.get("settings", {}), new.get("settings", {})
+    return [key for key in before.keys() & after.keys() if before[key] != after[key]]
+
+
 def setup_of(header: Header) -> Setup:
     return Setup(
         header["backend"],
@@ -56,7 +66,7 @@ def setup_of(header: Header) -> Setup:
         header.get("version"),
         adapter_of(header),
         json.dumps(header.get("settings", {}), sort_keys=True),
-        tuple(str(header.get(key, "")) for key in HARDWARE),
+        tuple(machine_of(header).values()),
     )
 
 
@@ -82,7 +92,7 @@ def group_runs(runs: Sequence[Stored]) -> list[Group]:
         by_setup[setup].append(stored)
     # Shards from one kind of machine find each other first.
     groups = _join_shards(list(by_setup.values()), lambda setup: setup._replace(adapter=""))
-    groups = _join_shards(groups, lambda setup: setup._replace(adapter="", hardware=()))
+    groups = _join_shards(groups, lambda setup: setup._replace(adapter="", machine=()))
     return sorted(groups, key=_column_order)
 
 
@@ -93,7 +103,7 @@ def _started(stored: Stored) -> str:
 def _column_order(group: Group) -> tuple[Any, ...]:
     setup = setup_of(group[-1].run.header)
     version = version_order(setup.version or "")
-    return setup.backend, setup.device, version, setup.adapter, setup.settings, setup.hardware
+    return setup.backend, setup.device, version, setup.adapter, setup.settings, setup.machine
 
 
 def _failed_start_of(earlier: Setup, later: Setup) -> bool:
@@ -177,8 +187,8 @@ def _facts(headers: Sequence[Header], places: set[str]) -> dict[str, str]:
         return " and ".join(dict.fromkeys(values))
 
     facts = {"adapter": listed([_ending(adapter_of(header), places) for header in headers])}
-    for key in HARDWARE:
-        facts[key] = listed([str(header.get(key) or "unknown") for header in headers])
+    for key in machine_of(headers[-1]):
+        facts[key] = listed([machine_of(header)[key] or "unknown" for header in headers])
     for key, value in headers[-1].get("settings", {}).items():
         facts[f"setting {key}" if key in facts else key] = str(value) or '""'
     return facts

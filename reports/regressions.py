@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opconform.reports.excerpts import faults_with_excerpt
+from opconform.reports.identity import settings_changed
 from opconform.results import FAILURES, JUDGED, Fault, Header, Row, faults
 
 REGRESSIONS = "Regressions"
@@ -45,7 +46,8 @@ class Comparison:
     def only_rules_changed(self) -> bool:
         """Then a known fault that appears is one that opconform could not see before."""
         version = self.new.get("version")
-        return self.rules_changed and bool(version) and self.old.get("version") == version
+        same_release = bool(version) and self.old.get("version") == version
+        return self.rules_changed and same_release and not settings_changed(self.old, self.new)
 
     def gravest_step(self, old: Row, new: Row) -> Step | None:
         steps = (step for fault in faults_with_excerpt(new) for step in self._steps(old, fault))

@@ -6,7 +6,15 @@ from typing import Any
 
 from opconform.errors import UsageError
 from opconform.reports.column import Column
-from opconform.reports.identity import adapter_of, setup_of, shared_ending, version_order
+from opconform.reports.identity import (
+    adapter_of,
+    machine_of,
+    settings_changed,
+    setup_of,
+    shared_ending,
+    version_order,
+)
+from opconform.results import Header
 from opconform.store import find_files, run_id
 
 
@@ -34,21 +42,28 @@ def separate(old: Path, new: Path) -> tuple[list[Path], list[Path]]:
 
 def counterpart(new: Column, olds: list[Column]) -> Column | None:
     """The old column of the same backend and device that is most like it."""
-    candidates = (old for old in olds if _target(old) == _target(new))
+    candidates = (old for old in olds if target_of(old) == target_of(new))
     return max(candidates, key=lambda old: tuple(_likeness(old, new)), default=None)
 
 
 def outdated(old: Column, compared: list[Column]) -> bool:
-    """Whether a compared column stands for this one: it is another or a later version of it."""
-    ours = setup_of(old.header)._replace(version="")
+    """Whether a compared column stands for this one: a later version, or its own setup again."""
     return any(
-        setup_of(other.header)._replace(version="") == ours or _version(other) > _version(old)
+        _version(other) > _version(old) or _same_but_for_version(old.header, other.header)
         for other in compared
-        if _target(other) == _target(old)
+        if target_of(other) == target_of(old)
     )
 
 
-def _target(column: Column) -> tuple[str, str]:
+def _same_but_for_version(old: Header, other: Header) -> bool:
+    ours, theirs = (setup_of(header)._replace(version="") for header in (old, other))
+    # A later opconform may record more settings of the same setup.
+    if other.get("rules", 0) > old.get("rules", 0) and not settings_changed(old, other):
+        return ours._replace(settings=theirs.settings) == theirs
+    return ours == theirs
+
+
+def target_of(column: Column) -> tuple[str, str]:
     return column.header["backend"], column.header["device"]
 
 
@@ -57,14 +72,12 @@ def _version(column: Column) -> tuple[Any, ...]:
 
 
 def _likeness(old: Column, new: Column) -> Iterator[Any]:
-    """What counts, most first: the adapter, the settings, the hardware, and then the version."""
+    """What counts, most first: the adapter, the settings, the machine, and then the version."""
     before, after = old.header, new.header
     yield shared_ending(adapter_of(before), adapter_of(after))
-    ours, theirs = before.get("settings", {}), after.get("settings", {})
-    yield -sum(ours[key] != theirs[key] for key in ours.keys() & theirs.keys())
-    yield -len(ours.keys() ^ theirs.keys())
-    yield before.get("device_name") == after.get("device_name")
-    yield before.get("processor") == after.get("processor")
+    yield -len(settings_changed(before, after))
+    yield -len(before.get("settings", {}).keys() ^ after.get("settings", {}).keys())
+    yield from (fact == machine_of(after)[key] for key, fact in machine_of(before).items())
     yield before.get("version") == after.get("version")
     yield _version(old)
     yield before.get("adapter_digest") == after.get("adapter_digest")

@@ -13,6 +13,7 @@ from opconform import load_results
 from opconform.reports import write_reports
 from opconform.reports.merge import merge_runs
 from opconform.results import UNJUDGED
+from opconform.suites.profiles import PROFILES
 
 LINES = rows_of_width(4, 5, 6)
 STOPPED = {"stopped": "stopped at the first unexpected failure"}
@@ -40,6 +41,8 @@ def in_file(path, digest="one"):
         ({"settings": {"a": 1}}, {"settings": {"a": "1"}}, ["#2", ""]),
         ({"processor": "P"}, {"processor": "Q"}, ["processor=P", "processor=Q"]),
         ({"device_name": "G"}, {"device_name": "H"}, ["device_name=G", "device_name=H"]),
+        ({"python": "3.11.7"}, {"python": "3.13.1"}, ["python=3.11", "python=3.13"]),
+        ({"platform": "Linux"}, {"platform": "Windows"}, ["platform=Linux", "platform=Windows"]),
         (in_file("/p/a/toy.py"), in_file("/p/b/toy.py"), ["adapter=a/toy.py", "adapter=b/toy.py"]),
         (in_file("/p/toy.py"), {}, ["adapter=toy.py", "adapter=installed"]),
         ({"spec": "a/toy.py"}, {"spec": "./b/toy.py"}, ["adapter=a/toy.py", "adapter=b/toy.py"]),
@@ -61,6 +64,7 @@ def test_another_setup_is_another_column(store, tmp_path, first, second, variant
     ("first", "second"),
     [
         (in_file("/p/toy.py"), in_file("/p/toy.py", "edited")),
+        ({"python": "3.11.7"}, {"python": "3.11.9"}),
         ({"spec": "toy.py"}, {"spec": "./toy.py"}),
         ({"spec": "toy.py"}, in_file("/p/toy.py")),
     ],
@@ -117,7 +121,13 @@ def test_a_sharded_run_on_each_processor_is_a_column_each(store, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other", [{"settings": {"a": 1}}, in_file("/2/toy.py", "two"), in_file("/1/toy.py", "edited")]
+    "other",
+    [
+        {"settings": {"a": 1}},
+        {"rules": 2},
+        in_file("/2/toy.py", "two"),
+        in_file("/1/toy.py", "edited"),
+    ],
 )
 def test_shards_of_different_things_make_no_whole(store, problems, other):
     store([passed(A)], shard="1/2", **in_file("/1/toy.py"))
@@ -132,7 +142,7 @@ def test_a_pass_on_another_runner_does_not_erase_a_stopped_shards_failure(store,
 
 
 @pytest.mark.parametrize("status", ["unsupported", *UNJUDGED])
-def test_only_a_verdict_replaces_a_verdict(store, tmp_path, status):
+def test_only_a_verdict_replaces_a_failure(store, tmp_path, status):
     store([wrong(A), passed(B)])
     store([passed(A, status=status, message="not today", valid_call=B), passed(B)])
     with pytest.warns(UserWarning, match="toy") as caught:
@@ -141,6 +151,56 @@ def test_only_a_verdict_replaces_a_verdict(store, tmp_path, status):
     said = "\n".join(str(warning.message) for warning in caught)
     assert "1 of 2 cases was unsupported or not checked when rerun" in said
     assert ("is incomplete: on 1 case" in said) == (status in UNJUDGED)
+
+
+@pytest.mark.parametrize(
+    "earlier", [["pass"], ["refused_valid"], ["wrong_value", "pass"], ["crash", "wrong_error"]]
+)
+def test_a_call_that_is_now_unsupported_keeps_no_pass_or_refusal(store, tmp_path, earlier):
+    for status in (*earlier, "unsupported"):
+        store([wrong(A, status=status), passed(B)])
+    (column,) = merge_runs([tmp_path]).columns
+    assert (column.table["status"].tolist(), column.problems) == (["unsupported", "pass"], [])
+
+
+HUNT = {"profile": "hunt 0", "planned": 0}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"profile": "net.onnx"},
+        HUNT,
+        HUNT | {"adapter_digest": "edited"},
+        HUNT | {"end": {"stopped": "it was interrupted"}},
+    ],
+)
+def test_other_work_between_two_whole_runs_is_no_gap(store, tmp_path, other):
+    store([passed(A), passed(B)])
+    store([wrong(C)], **other)
+    store([passed(A), passed(B)])
+    merged = merge_runs([tmp_path])
+    assert (merged.problems, merged.columns[0].counts["unexpected"]) == ([], 1)
+    assert any("1 of 3 cases was not rerun" in note for note in merged.notes)
+
+
+def test_other_work_does_not_hide_a_partial_rerun(store, problems):
+    store([passed(A), passed(B)])
+    for case, profile in ((A, "one.cases"), (C, "net.onnx"), (C, "net.onnx")):
+        store([passed(case)], profile=profile)
+    assert "1 of 3 cases was not rerun" in problems()
+
+
+@pytest.mark.parametrize("end", [(), STOPPED])
+@pytest.mark.parametrize(
+    ("profile", "complete"), [*((p, True) for p in PROFILES), ("my.cases", False)]
+)
+def test_a_case_that_our_own_profile_has_retired_is_no_gap(store, tmp_path, end, profile, complete):
+    store([passed(A), passed(B)], end, profile=profile)
+    store([passed(A)], profile=profile)
+    merged = merge_runs([tmp_path])
+    assert (merged.problems == []) == complete
+    assert any("1 of 2 cases was not rerun" in text for text in (*merged.problems, *merged.notes))
 
 
 def test_a_failure_stands_if_the_same_run_also_passed_the_case(store, tmp_path):

@@ -125,6 +125,46 @@ def test_stricter_rules_are_no_fault_of_the_backends(side, diff, old, new, versi
     assert diff().exit_status == status
 
 
+def test_stricter_rules_do_not_excuse_a_fault_of_another_setting(side, diff):
+    side("old", [PASS], settings={"fast": "no"})
+    side("new", [failing(KNOWN_Y)], version="1.0", rules=2, settings={"fast": "yes"})
+    assert diff().total("Regressions") == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ({}, {"rules": 2}, 0),
+        ({}, {}, 2),
+        ({}, {"rules": 2, "deselected": 1}, 2),
+        ({"profile": "full"}, {"rules": 2}, 2),
+        ({"profile": "my.cases"}, {"rules": 2, "profile": "my.cases"}, 2),
+    ],
+)
+def test_a_case_that_opconform_has_retired_is_not_lost(side, diff, old, new, status):
+    side("old", [PASS, PASS], **{"profile": "standard"} | old)
+    side("new", [PASS], **{"profile": "standard"} | new)
+    retired = diff().total("Cases that the profile no longer has")
+    assert (diff().exit_status, retired) == (status, int(status == 0))
+
+
+@pytest.mark.parametrize(("threads", "status"), [("2", 0), ("4", 2)])
+def test_a_setup_that_was_rerun_with_more_recorded_settings_is_not_lost(
+    side, diff, threads, status
+):
+    side("old", [PASS], settings={"threads": threads})
+    for name in ("old", "new"):
+        side(name, [PASS], settings={"threads": "2", "isa": "avx2"}, rules=2)
+    assert diff().exit_status == status
+
+
+def test_a_backend_that_no_longer_starts_on_either_side_gives_no_clean_bill(side, diff):
+    for name in ("old", "new"):
+        side(name, [PASS])
+        side(name, [], stopped="no driver", version="")
+    assert diff().exit_status == 2
+
+
 def test_an_unexpected_failure_of_a_new_backend_counts(side, diff):
     side("old", [PASS])
     side("new", [PASS])
