@@ -119,6 +119,23 @@ def test_a_complex_layer_does_not_pass_for_its_real_parts():
     assert "the spec does not cover complex tensors" in notes
 
 
+@pytest.mark.parametrize(
+    "call", [lambda layer, x: layer.forward(x), lambda layer, x: F.conv2d(x, *layer.parameters())]
+)
+def test_a_layer_that_runs_without_its_hooks_is_not_called_idle(call):
+    net = Apply(lambda x: call(net.used, x))
+    net.used, net.idle, net.lazy = conv(), conv(), nn.LazyConv2d(2, 1)
+    idle = dict.fromkeys(("idle", "lazy"), "it did not run on the example input")
+    assert found(net) == {"Apply": "conv x=1x2x4x4 w=2x2x1x1 bias=yes"} | idle
+
+
+def test_a_layer_is_idle_even_if_another_with_its_weight_runs():
+    net = Apply(lambda x: net.used(x))
+    net.used, net.idle = conv(), nn.Conv2d(2, 2, 1, stride=2)
+    net.idle.weight = net.used.weight
+    assert found(net)["idle"] == "it did not run on the example input"
+
+
 def test_a_hook_that_changes_the_input():
     layer = conv()
     layer.register_forward_pre_hook(lambda _, inputs: inputs[0][..., :3].contiguous())

@@ -63,7 +63,7 @@ def _unseen(watcher: "_Watcher") -> Iterator[Layer]:
             yield from _unseen_in_script(module, name, watcher)
         elif watcher.holders & {module, *inside} or not _is_layer(module):
             continue
-        elif not any(map(_is_layer, inside)):
+        elif not (any(map(_is_layer, inside)) or _lent_its_weight(module, watcher)):
             ran = module in watcher.ran
             yield opaque(name, type(module).__name__) if ran else Layer(name, note=_IDLE)
 
@@ -77,6 +77,14 @@ def _unseen_in_script(module: Any, name: str, watcher: "_Watcher") -> Iterator[L
         for operator in re.findall(r"= (\w+::\w+)", str(module.inlined_graph)):
             if RELATED.search(operator) and operator.startswith("prim::"):
                 yield uncovered(name, operator)
+
+
+def _lent_its_weight(module: Any, watcher: "_Watcher") -> bool:
+    """Its parent may call its `forward`, or a function on its weight, and no hook then runs."""
+    if module in watcher.ran or not isinstance(module, _LAYERS):
+        return False
+    weights = (w for w in module.parameters(recurse=False) if not torch.nn.parameter.is_lazy(w))
+    return not watcher.borrowed.isdisjoint(map(storage_of, weights))
 
 
 def _is_layer(module: Any) -> bool:
@@ -99,6 +107,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         self.ran = {model}
         self.holders: set[Any] = set()  # the modules that `layers` are named after
         self.read: set[Any] = set()  # the storages that any operator was given
+        self.borrowed: set[Any] = set()  # the weights of calls that no layer's own module made
         self.complex: set[Any] = set()  # torch splits a complex convolution into real ones
         self.quantised = Quantised()
 
@@ -121,6 +130,8 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         if layer := self._layer(self.names[module], called, args):
             self.layers.append(layer)
             self.holders.add(module)
+            if layer.case and not isinstance(module, _LAYERS):
+                self.borrowed.add(storage_of(args[1]))
         result = operator(*args, **kwargs or {})
         self.read.update(map(storage_of, tensors_in((args, kwargs))))
         if called == "aten::view_as_real":
