@@ -13,14 +13,18 @@ from opconform.reference.operators import OPERATORS
 
 #: What is known about the inputs. `integer`: whole numbers. `random`: drawn independently, so that
 #: rounding errors do not line up. `sparse`: random, and mostly zero. `any`: nothing.
-Nature = Literal["integer", "random", "sparse", "any"]
+#: `measured`: taken to be random in sign and rounding, except as far as they were found not to be.
+Nature = Literal["integer", "random", "sparse", "any", "measured"]
 
 #: n independent roundings stay within this many times sqrt(n) roundoffs. The worst order, a running
 #: sum of like-signed terms, has a standard deviation under a third of sqrt(n): this is 9 sigma.
 RANDOM_WALK = 3.0
 #: These algorithms err in proportion to the largest sum nearby, not to the element's own: by up to
-#: this many roundoffs of it. Winograd's figure admits F(4x4, 3x3). TF32 errs by 8192.
-ALGORITHMS = {"winograd": 128.0, "fft": 16.0}
+#: this many roundoffs of it. Winograd's figure admits F(6x6, 3x3). TF32 errs by 8192.
+ALGORITHMS = {"winograd": 256.0, "fft": 16.0}
+NOISIEST_ALGORITHM = max(ALGORITHMS, key=ALGORITHMS.__getitem__)
+#: Each axis after the second multiplies Winograd's error by this much.
+WINOGRAD_PER_AXIS = 8
 
 
 def agrees(actual: Array, value: Array | float, bound: Array | float) -> Any:
@@ -54,14 +58,14 @@ class Expectation:
         inputs: Arrays,
         nature: Nature,
         algorithm: str | None = None,
-        repeats: Mapping[str, Array | float] | None = None,
+        growth: Mapping[str, Array] = {},
     ) -> None:
         """`algorithm` is one of ALGORITHMS, if the backend declares that it uses one.
 
-        `repeats` is for inputs of any nature: how many of a sum's terms were found to round alike.
+        `growth` is for `measured` inputs: how many times `usual_steps` an element may err by.
         """
         self.call, self.inputs, self.nature = call, inputs, nature
-        self.algorithm, self.repeats = algorithm, repeats
+        self.algorithm, self.growth = algorithm, growth
         self.operator = OPERATORS[call.op]
         self.outputs = self.operator.outputs(call)
         self.values = self.operator.evaluate(call, inputs)
@@ -80,13 +84,10 @@ class Expectation:
             result, sums = self._format(name), self._sums[name]
             # n terms take n roundings. The last one is the result's own, added below.
             steps = np.maximum(self._terms[name] - (sums_in == result), 0)
-            if self.nature != "any":
+            if self.nature == "measured":
+                steps = np.minimum(steps, self.usual_steps(name) * self.growth.get(name, 1))
+            elif self.nature != "any":
                 steps = np.minimum(steps, RANDOM_WALK * np.sqrt(steps))
-            elif self.repeats:
-                # No partial sum is larger than all the terms of one sign together.
-                share = np.fmin((1 + np.abs(value) / sums) / 2, 1)
-                walk = RANDOM_WALK * np.sqrt(steps * self.repeats[name])
-                steps = np.minimum(steps, walk * share + 1)
             # The reference rounds too, which matters when the result is float64.
             bound = steps * ((sums_in.roundoff + 2.0**-53) * sums + sums_in.smallest)
             finite = np.isfinite(value)  # Elsewhere, the bound serves an allowed finite answer.
@@ -110,20 +111,23 @@ class Expectation:
         """That of a sum whose terms have random signs."""
         return np.asarray(self._sums[name] / np.sqrt(np.maximum(self._terms[name], 1)))
 
+    def usual_steps(self, name: str) -> Array:
+        """The roundoffs of a whole sum by which it errs, if its signs and roundings are random."""
+        largest_partial_sum = np.abs(self.values[name]) + 2 * RANDOM_WALK * self.usual_size(name)
+        share = np.fmin(largest_partial_sum / self._sums[name], 1)
+        return np.asarray(RANDOM_WALK * np.sqrt(self._terms[name]) * share + 1)
+
     def overflows_if_narrow(self, name: str) -> Any:
         """The elements where a sum that is kept in the call's own dtype could overflow."""
         return self._sums[name] + self.bounds[name] > self._narrow(name).largest
 
-    def algorithm_slack(self, name: str, algorithm: str) -> float:
-        """How much further from its value one of ALGORITHMS may take any element."""
-        # Beside the largest finite values, a transform's error would excuse anything.
-        if name not in self.operator.factors or not self._moderate:
-            return 0.0
-        # A transform also multiplies elements that no window brings together.
-        a, b = (np.abs(self._finite_inputs[k]).max(initial=0) for k in self.operator.factors[name])
-        largest = max(self._sums[name].max(initial=0), a * b)
-        slack = float(ALGORITHMS[algorithm] * accumulator(self.call.dtype).roundoff * largest)
-        return min(slack, 0.25) if self.nature == "integer" else slack
+    def algorithm_slack(self, name: str, algorithm: str) -> Array | float:
+        """How much further from its value one of ALGORITHMS may take each element."""
+        roundoffs = ALGORITHMS[algorithm]
+        if algorithm == "winograd":
+            roundoffs *= WINOGRAD_PER_AXIS ** max(self.call.rank - 2, 0)
+        slack = roundoffs * accumulator(self.call.dtype).roundoff * self._scales.get(name, 0.0)
+        return np.minimum(slack, 0.25) if self.nature == "integer" else slack
 
     def allowances(self, name: str) -> Iterator[Answer]:
         """Results outside the bound that sound arithmetic can still give."""
@@ -154,7 +158,8 @@ class Expectation:
                     if choice.output == name:
                         yield choice._replace(convention=flushes, slack=choice.slack + slack)
 
-        if self.algorithm and (slack := self.algorithm_slack(name, self.algorithm)):
+        if self.algorithm:
+            slack = self.algorithm_slack(name, self.algorithm)
             yield Answer(f"algorithm={self.algorithm}", name, finite, value, slack)
 
     def _overflows_on_the_way(self, name: str) -> Iterator[Answer]:
@@ -210,9 +215,12 @@ class Expectation:
         return {name: np.where(np.isfinite(a), a, 0.0) for name, a in self.inputs.items()}
 
     @cached_property
-    def _moderate(self) -> bool:
+    def _scales(self) -> Arrays:
+        """Beside the largest finite values, a transform's error would excuse anything."""
         largest = FORMATS[self.call.dtype].largest
-        return all(np.abs(array).max(initial=0) < largest for array in self._finite_inputs.values())
+        if any(np.abs(a).max(initial=0) >= largest for a in self._finite_inputs.values()):
+            return {}
+        return self.operator.transform_scales(self.call, self._finite_inputs)
 
     @cached_property
     def _sums(self) -> Arrays:
@@ -239,4 +247,4 @@ class Expectation:
         flushed = {name: FORMATS[dtypes[name]].flush(a) for name, a in self.inputs.items()}
         if all(np.array_equal(flushed[k], self.inputs[k], equal_nan=True) for k in flushed):
             return None
-        return Expectation(self.call, flushed, self.nature, repeats=self.repeats)
+        return Expectation(self.call, flushed, self.nature, growth=self.growth)

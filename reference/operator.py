@@ -61,8 +61,6 @@ class Operator(ABC):
     examples: ClassVar[dict[str, Clause]] = {}
     #: Whether zero is a special point of the operator, which exact data should then include.
     kinked: ClassVar[bool] = False
-    #: For each output that a Winograd or FFT kernel can compute, the two inputs that it multiplies.
-    factors: ClassVar[dict[str, tuple[str, str]]] = {}
 
     @abstractmethod
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
@@ -89,6 +87,10 @@ class Operator(ABC):
 
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
         """The size of what a sound implementation may round to the call's dtype on the way."""
+        return {}
+
+    def transform_scales(self, call: Call, inputs: Arrays) -> Arrays:
+        """For each output that Winograd or FFT can compute, the size that its errors follow."""
         return {}
 
     def overflows(self, call: Call, inputs: Arrays, name: str, largest: float) -> tuple[Any, Any]:

@@ -218,3 +218,55 @@ def test_the_reference_takes_what_assert_conforms_takes():
     torch = pytest.importorskip("torch")
     x = torch.tensor([[[-2.0, 4.0]]], dtype=torch.bfloat16, requires_grad=True)
     assert reference.conv(x, torch.nn.Parameter(torch.ones(1, 1, 2))).tolist() == [[[2]]]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda x, dy: np.einsum("noi,nci->oc", dy.astype(float), x).astype("bfloat16"),
+        lambda x, dy: np.einsum("noi,nci->oc", dy.astype("f2"), x.astype("f2"), dtype=float),
+    ],
+)
+def test_lost_precision_is_found_in_a_sum_over_a_whole_batch(fault):
+    x, w, dy = draw((16, 6, 3136), (6, 6, 1), (16, 6, 3136))
+    y, dx = reference.conv(x, w), reference.conv_transpose(dy, w)
+    with pytest.raises(AssertionError, match=r"dw\["):
+        assert_conforms("conv", (y, dx, fault(x, dy)[..., None]), x, w, dy=dy)
+
+
+ORDERS = {
+    "running": lambda t: np.cumsum(t, 0)[-1],
+    "in 16 lanes": lambda t: np.cumsum(t.reshape(-1, 16, *t.shape[1:]), 0)[-1].sum(0),
+    "ascending": lambda t: np.cumsum(np.sort(t, 0), 0)[-1],
+    "descending": lambda t: np.cumsum(np.sort(t, 0)[::-1], 0)[-1],
+    "by sign": lambda t: np.cumsum(t.clip(0), 0)[-1] + np.cumsum(t.clip(None, 0), 0)[-1],
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("signs", ["random", "alternating", "in runs"])
+def test_any_order_of_a_deep_sum_passes(order, signs):
+    (x,) = draw((1, 9216, 60))
+    pattern = {"random": [0], "alternating": [3, -3], "in runs": [3] * 768 + [-3] * 768}[signs]
+    x += np.resize(np.float32(pattern), 9216)[:, None]
+    assert_conforms("conv", ORDERS[order](x[0])[None, None], x, np.ones((1, 9216, 1), "float32"))
+
+
+def test_a_function_may_not_spoil_an_input():
+    def kernel(x, w):
+        y = prelu(x, w)
+        w[0] = 0
+        return y
+
+    with pytest.raises(AssertionError, match="the call changed w"):
+        assert_conforms("prelu", kernel, *draw((2, 3, 5), 3))
+
+
+@pytest.mark.parametrize("large", ["bias", "x"])
+def test_a_transform_does_not_spread_errors_to_other_items_or_filters(large):
+    x, w, bias = draw((2, 2, 9), (2, 2, 3), 2)
+    {"bias": bias, "x": x}[large].flat[0] = 1e9
+    y = reference.conv(x, w, bias)
+    y[1, 1] = 0
+    with pytest.raises(AssertionError, match="wrong_value"):
+        assert_conforms("conv", y, x, w, bias, algorithm="winograd")

@@ -56,6 +56,9 @@ BACKWARD_CRASH = {"status": "crash", "output": "dx dw"}
         (PRECISION, PRECISION, {}, "needs the diagnosis precision"),
         ({"diagnosis": "none"}, {}, {"diagnosis": "bias_twice"}, "this has bias_twice"),
         ({}, {}, PRECISION, "loss of precision"),
+        ({}, {"diagnosis": "bias_missing"}, {}, "its example has the diagnosis bias_missing"),
+        ({"status": ["wrong_value", "crash"]}, {}, {"status": "crash"}, "shows no crash"),
+        ({"min_bits": 9}, {"bits": 11.0}, {"symptoms": "nan_added"}, "this has 0"),
         ({}, PRECISION, {}, "loss of precision"),
         ({"min_bits": 10}, {"bits": 10.5}, {"bits": 5.0}, "no fewer than 10 bits"),
         (
@@ -182,11 +185,24 @@ def test_staleness(tmp_path, extra, line, expected):
         "pad in ('same', 'same_lower', 'valid') or pad[0][0] < 1",
         "size[0] in range(1000000000000) and not grad",
         "op != 'prelu' and not slope",
+        "groups != 3 and in_channels < 1024 and violation != 'E6' and kernel != (7, 7)",
+        "not grad or x[0] < 300",
     ],
 )
 def test_a_sound_condition_loads(tmp_path, when):
     (entry,) = entries(tmp_path, ENTRY | {"when": when})
     assert entry.covers(parse_case(FIVE))
+
+
+def test_a_missing_comma_does_not_widen_a_condition(tmp_path):
+    line = f"{FIVE} dtype=bfloat16"
+    (entry,) = entries(tmp_path, ENTRY | {"when": "dtype in ('bfloat16')", "example": line})
+    assert not entry.covers(parse_case(f"{FIVE} dtype=float16"))
+
+
+def test_an_entry_on_the_backward_pass_excuses_no_crash_of_a_call_without_one(tmp_path):
+    (entry,) = entries(tmp_path, ENTRY | {"status": "crash", "output": "dw"})
+    assert entry.mismatch({"status": "crash"}) == "it is about dw, not y"
 
 
 def test_an_entry_can_name_every_diagnosis():
@@ -215,6 +231,10 @@ def test_an_entry_can_name_every_diagnosis():
         ({"when": "rank == 1 and (n == 5 for n in size)"}, "inside any"),
         ({"when": "grad or dilation"}, "dilation is always true"),
         ({"when": "batch >= 0"}, "always true"),
+        ({"when": "rank == 1 and (groups != 1 or groups != 2)"}, "always true"),
+        ({"when": "rank == 1 and stride != [1]"}, "always true"),
+        ({"when": "rank == 1 and grad != 'yes'"}, "always true"),
+        ({"when": "any([s > 1] for s in stride)"}, "always true"),
         ({"when": "dtype != 'float16' or dtype != 'float32'"}, "always true"),
         ({"when": "rank == 1 or max(range(9999999999999)) < rank"}, "loops over more than"),
         ({"when": "any(i < -rank for i in range(2000) for j in range(2000))"}, "loops over more"),

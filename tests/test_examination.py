@@ -83,6 +83,10 @@ REFUSES = "def conv(self, case, x, w):\n    raise ValueError('no')"
     ("members", "status"),
     [
         (REFUSES, "inconclusive"),
+        (
+            f"def conv(self, case, x, w):\n    assert case.line == {VALID!r}\n    return x",
+            "inconclusive",
+        ),
         (f"{REFUSES}\nunsupported = lambda self, case: case.line == {VALID!r}", "unsupported"),
         (
             f"def conv(self, case, x, w):\n    assert case.line == {VALID!r}\n    os.abort()",

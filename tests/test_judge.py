@@ -250,6 +250,7 @@ def test_a_dtype_outside_the_spec_still_has_its_values_judged():
         (f"{CONV} stride=0", ["MemoryError"], "wrong_error"),
         (f"{CONV} stride=0", ["UnboundLocalError", "NameError"], "wrong_error"),
         ("conv x=1x1x5 w=1x1x2 pad=-1", ["AttributeError"], "wrong_error"),
+        (f"{CONV} stride=0", ["TimeoutExpired"], "wrong_error"),
         ("conv x=1x1x5 w=1x1x2 pad=-1", ["RuntimeError"], "pass"),
         (CONV, ["RuntimeError"], "refused_valid"),
     ],
@@ -266,7 +267,8 @@ def test_refusals(line, raised, status):
         "CUDA error: device-side assert triggered",
         "INTERNAL: failed to synchronize: CUDA_ERROR_ILLEGAL_ADDRESS",
         "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
-        "HIP error: invalid device function",
+        "HIP error: unknown error",
+        "Command './kernel' died with <Signals.SIGSEGV: 11>.",
         "vkQueueSubmit failed: VK_ERROR_DEVICE_LOST",
         "exception: access violation reading 0x00000000",
     ],
@@ -276,7 +278,13 @@ def test_a_device_fault_is_a_crash_and_never_a_refusal(line, message):
 
 
 @pytest.mark.parametrize(
-    "message", ["cuDNN error: CUDNN_STATUS_BAD_PARAM", "the CUDA kernel needs a positive stride"]
+    "message",
+    [
+        "cuDNN error: CUDNN_STATUS_BAD_PARAM",
+        "the CUDA kernel needs a positive stride",
+        "CUDA error: invalid argument",
+        "illegal memory format",
+    ],
 )
 def test_a_device_may_refuse(message):
     assert refusal(f"{CONV} stride=0", "RuntimeError", message=message)["status"] == "pass"

@@ -9,7 +9,7 @@ import numpy as np
 
 from opconform.case import Case, call_of, shape_text
 from opconform.errors import UsageError, unknown
-from opconform.judge.comparison import Comparison
+from opconform.judge.comparison import Comparison, identical
 from opconform.judge.outcome import Returned
 from opconform.judge.outputs import judge_outputs
 from opconform.reference.arguments import as_arrays
@@ -17,7 +17,7 @@ from opconform.reference.bounds import ALGORITHMS, Expectation
 from opconform.reference.call import Array, Arrays
 from opconform.reference.formats import FORMATS, accumulator
 from opconform.reference.operators import CLAUSES, OPERATORS
-from opconform.reference.repetition import repeats
+from opconform.reference.summation import steps
 from opconform.results import Fault, Row, faults
 from opconform.syntax import make_case
 
@@ -66,14 +66,16 @@ def assert_conforms(
         raise unknown("algorithm", str(algorithm), ALGORITHMS)
     inputs = _arrays(op, given)
     case = _describe(op, inputs, _precision(dtype, x, w), arguments)
-    if callable(actual):  # Called last, since it may work in place.
+    if called := callable(actual):  # Called last, since it may work in place.
         actual = actual(*(given[name] for name in case.operands))
 
     names = list(case.operator.outputs(case))
     if case.grad and not (isinstance(actual, tuple | list) and len(actual) == len(names)):
         raise UsageError(f"with dy, the result must be ({', '.join(names)})")
     arrays = _arrays(op, dict(zip(names, actual if case.grad else [actual], strict=True)))
-    row = _judge(case, inputs, Returned(arrays, dict.fromkeys(names, case.dtype)), algorithm)
+    modified = _modified(inputs, _arrays(op, given), arrays) if called else ()
+    returned = Returned(arrays, dict.fromkeys(names, case.dtype), modified)
+    row = _judge(case, inputs, returned, algorithm)
     if row["status"] != "pass":
         raise AssertionError("\n".join(_explain(case, fault) for fault in faults(row)))
 
@@ -83,6 +85,15 @@ def _arrays(op: str, tensors: dict[str, Any]) -> Arrays:
         return as_arrays(op, tensors)
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def _modified(before: Arrays, after: Arrays, results: Arrays) -> tuple[str, ...]:
+    """A function that works in place may turn an input into a result, and into nothing else."""
+    return tuple(
+        name
+        for name, array in after.items()
+        if not any(identical(array, allowed) for allowed in (before[name], *results.values()))
+    )
 
 
 def _explain(case: Case, fault: Fault) -> str:
@@ -136,30 +147,29 @@ def _judge(case: Case, inputs: Arrays, returned: Returned, algorithm: str | None
 
 
 def _expect(case: Case, inputs: Arrays, actual: Arrays, algorithm: str | None) -> Expectation:
-    """Bounds for unrelated roundings, widened only as far as the terms are found to round alike."""
-    found: dict[str, Array | float] = dict.fromkeys(actual, 1.0)
-    expected = Expectation(case, inputs, "any", algorithm, found)
+    """Bounds for random terms, widened only as far as the terms are found not to be random."""
+    expected = Expectation(case, inputs, "measured", algorithm)
     shaped = {k: array for k, array in actual.items() if array.shape == expected.outputs[k][0]}
     comparison = Comparison(expected, shaped)
     doubtful = [name for name in comparison.wrong if case.operator.terms(case)[name] > 1]
-    if not doubtful:
-        return expected
-    found = found | {
-        name: _repeats(case, inputs, name, comparison.excess(name)) for name in doubtful
-    }
-    return Expectation(case, inputs, "any", algorithm, found)
+    growth = {name: _growth(case, comparison, name) for name in doubtful}
+    return Expectation(case, inputs, "measured", algorithm, growth) if growth else expected
 
 
-def _repeats(case: Case, inputs: Arrays, name: str, excess: Array) -> Array:
+def _growth(case: Case, comparison: Comparison, name: str) -> Array:
     """Each sampled element has its own figure, and the others have the largest of those."""
+    expected, excess = comparison.expected, comparison.excess(name)
+    errors, usual = comparison.actual[name] - expected.values[name], expected.usual_steps(name)
     worst_first = np.argsort(-excess, axis=None)[: (excess >= 0).sum()]
-    sampled = np.unique(worst_first[np.linspace(0, len(worst_first) - 1, SAMPLES).astype(int)])
-    indices = (tuple(map(int, np.unravel_index(flat, excess.shape))) for flat in sampled)
-    terms = (case.operator.summands(case, inputs, name, index) for index in indices)
-    figures = [repeats(summands.ravel(), accumulator(case.dtype)) for summands in terms]
-    found = np.full(excess.shape, max(figures))
-    found.flat[sampled] = figures
-    return found
+    figures = {}
+    for flat in set(worst_first[np.linspace(0, len(worst_first) - 1, SAMPLES).astype(int)]):
+        index = tuple(map(int, np.unravel_index(flat, excess.shape)))
+        terms = case.operator.summands(case, expected.inputs, name, index).ravel()
+        figures[index] = max(steps(terms, errors[index], accumulator(case.dtype)) / usual[index], 1)
+    growth = np.full(excess.shape, max(figures.values()), float)
+    for index, figure in figures.items():
+        growth[index] = figure
+    return growth
 
 
 def _precision(dtype: Any, *tensors: Any) -> str:

@@ -145,6 +145,14 @@ class _Rewriter(ast.NodeTransformer):
             return ast.parse("case.violation.id if case.violation else ''", mode="eval").body
         return ast.Attribute(ast.Name("case"), node.id) if node.id in self.facts else node
 
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        """`dtype in ('bfloat16')` lacks a comma, and would find float16 within the text."""
+        match node:
+            case ast.Compare(ast.Name(fact), [ast.In() | ast.NotIn()], [ast.Constant(str(text))]):
+                if text in _CHOICES.get(fact, ()):
+                    node.comparators = [ast.Tuple([ast.Constant(text)])]
+        return self.generic_visit(node)
+
     def visit_comprehension(self, node: ast.comprehension) -> Any:
         self.generic_visit(node)
         node.iter = _counted(node.iter)

@@ -2,10 +2,17 @@
 
 import shlex
 
-from opconform.results import ADAPTER_ERROR, INCONCLUSIVE, UNJUDGED, Fault, Header, Row, Run, faults
-
-#: Nothing in these shows which of a case's features is to blame.
-_UNTRACED = ("crash", "timeout", "refused_valid")
+from opconform.results import (
+    ADAPTER_ERROR,
+    INCONCLUSIVE,
+    NO_RESULT,
+    UNJUDGED,
+    Fault,
+    Header,
+    Row,
+    Run,
+    faults,
+)
 
 
 def counted(number: int, noun: str) -> str:
@@ -57,7 +64,7 @@ def _other_fault(fault: Fault) -> str:
 
 def _pass_of(fault: Fault | Row) -> str:
     """A pass that gave no result has a message that names no output."""
-    if fault["status"] not in _UNTRACED or not (outputs := fault.get("output", "").split()):
+    if fault["status"] not in NO_RESULT or not (outputs := fault.get("output", "").split()):
         return ""
     if "y" in outputs:
         return "" if outputs[1:] else "in the forward pass, "
@@ -67,7 +74,8 @@ def _pass_of(fault: Fault | Row) -> str:
 def _clause(row: Row, header: Header) -> str:
     clauses = header["clauses"]
     tested = [id for id in row.get("clauses", "").split() if not id.startswith("N")]
-    if row["status"] in _UNTRACED and tested[1:] and tested[0] == row["clause"]:
+    # Without a result, nothing shows which of a case's features is to blame.
+    if row["status"] in NO_RESULT and tested[1:] and tested[0] == row["clause"]:
         return "it puts to the test " + "; ".join(f"{id} {clauses[id]['title']}" for id in tested)
     return "{} {title}: {text}".format(row["clause"], **clauses[row["clause"]])
 

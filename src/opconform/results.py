@@ -18,6 +18,8 @@ FAILURES = (
 )
 #: The statuses that are a verdict on the backend, worst first.
 JUDGED = (*FAILURES, "pass")
+#: The failures in which a pass gives nothing to judge.
+NO_RESULT = ("crash", "timeout", "refused_valid")
 #: The adapter's own code failed.
 ADAPTER_ERROR = "adapter_error"
 #: opconform's own code failed.

@@ -31,7 +31,6 @@ class Conv(Operator):
         "groups_permuted": (clauses.GROUPS,),
         **dict.fromkeys(("kernel_flipped", "kernel_transposed", "axes_reversed"), ()),
     }
-    factors: ClassVar = {"y": ("x", "w"), "dx": ("dy", "w"), "dw": ("x", "dy")}
     forward = staticmethod(maths.conv)
     backward = staticmethod(maths.conv_gradients)
     #: Outputs, each with an input that an implementation may multiply by padding or inserted zeros.
@@ -139,6 +138,18 @@ class Conv(Operator):
             rounded["dx"] = sums["dx"] * np.where(copies > 1, copies, 0)
         return rounded
 
+    def transform_scales(self, call: Call, inputs: Arrays) -> Arrays:
+        """A transform mixes a whole plane, with what no window reads, but not items or filters."""
+
+        def peak(array: Array) -> Array:
+            spatial = tuple(range(2, array.ndim))
+            return np.asarray(np.abs(array).max(spatial, keepdims=True, initial=0))
+
+        factors = {name: array for name, array in inputs.items() if name != "bias"}
+        sums = self.magnitudes(call, factors)
+        products = self.evaluate(_pointwise(call), {k: peak(a) for k, a in factors.items()})
+        return {name: np.maximum(peak(sums[name]), products[name]) for name in sums}
+
     def overflows(self, call: Call, inputs: Arrays, name: str, largest: float) -> tuple[Any, Any]:
         x, w = inputs["x"], inputs["w"]
         if name == "y":
@@ -182,21 +193,20 @@ class Conv(Operator):
         """How many non-finite factors each element really meets, and how many its channel has."""
         marks = {key: np.ones(array.shape) for key, array in inputs.items() if key != "bias"}
         marks[name] = 1.0 * ~np.isfinite(inputs[name])
-        ones, zeros, spatial = (1,) * call.rank, (0,) * call.rank, tuple(range(2, len(call.x)))
-        point = replace(
-            call,
-            x=call.x[:2] + ones,
-            w=call.w[:2] + ones,
-            stride=ones,
-            pad="valid",
-            output_pad=zeros,
-        )
+        ones, spatial = (1,) * call.rank, tuple(range(2, len(call.x)))
         totals = {key: np.ones(array.shape[:2] + ones) for key, array in marks.items()}
         totals[name] = marks[name].sum(axis=spatial, keepdims=True)
-        return [self.evaluate(call, marks)[output], self.evaluate(point, totals)[output]]
+        return [self.evaluate(call, marks)[output], self.evaluate(_pointwise(call), totals)[output]]
 
     def mistakes(self, call: Call) -> Iterator[Mistake]:
         return conv_mistakes(call, self)
+
+
+def _pointwise(call: Call) -> Call:
+    """The same channels and groups, with one element on each spatial axis."""
+    ones, zeros = (1,) * call.rank, (0,) * call.rank
+    x, w = call.x[:2] + ones, call.w[:2] + ones
+    return replace(call, x=x, w=w, stride=ones, pad="valid", output_pad=zeros)
 
 
 def _copies(call: Call) -> int:

@@ -1,7 +1,9 @@
 """One known deviation: where it applies, and which faults it describes."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
@@ -9,7 +11,7 @@ from packaging.version import InvalidVersion
 from opconform.case import Case
 from opconform.conditions import condition
 from opconform.errors import UsageError
-from opconform.results import Fault, Header
+from opconform.results import NO_RESULT, Fault, Header
 
 KINDS = ("bug", "convention", "limit")
 #: Stands in `diagnosis` for a fault that has none.
@@ -99,14 +101,15 @@ class Deviation:
 
     def names_output(self, fault: Fault) -> bool:
         """Where a whole pass gave no result, any one of its outputs will do."""
-        outputs = fault.get("output", "").split()
+        forward = fault["status"] in NO_RESULT and "incidental" not in fault
+        outputs = fault.get("output", "y" if forward else "").split()
         return not outputs or any(_allows(self.output, name) for name in outputs)
 
     def mismatch(self, fault: Fault) -> str:
         """How a fault that it concerns differs from the one that it describes, if it does."""
         diagnosis = fault.get("diagnosis", UNDIAGNOSED)
         if not self.names_output(fault):
-            return f"it is about {' or '.join(self.output)}, not {fault['output']}"
+            return f"it is about {' or '.join(self.output)}, not {fault.get('output', 'y')}"
         if not _allows(self.error, fault.get("error")):
             return f"it is about {' and '.join(self.error)}, and this is another failure"
         if not any(part in fault.get("message", "") for part in self.message or [""]):
@@ -116,9 +119,32 @@ class Deviation:
         others = [s for s in fault.get("symptoms", "").split() if not _allows(self.symptoms, s)]
         if others:
             return f"its symptoms do not include {' or '.join(others)}"
-        if self.min_bits is not None and fault.get("bits", self.min_bits) < self.min_bits:
-            return f"it allows no fewer than {self.min_bits:g} bits, and this has {fault['bits']:g}"
+        if self.min_bits is not None and (bits := self._bits(fault)) < self.min_bits:
+            return f"it allows no fewer than {self.min_bits:g} bits, and this has {bits:g}"
         return ""
+
+    def unlike(self, fault: Fault, shown: Sequence[Fault]) -> str:
+        """How a fault differs from those of the example, in what the entry leaves unsaid."""
+        alike = [other for other in shown if other["status"] == fault["status"]]
+        if not (alike or self.intermittent):
+            return f"its example shows no {fault['status']} here"
+        diagnosis, seen = fault.get("diagnosis"), {other.get("diagnosis") for other in alike}
+        if self.diagnosis or diagnosis in seen or not alike:
+            return ""
+        if diagnosis == "precision" or seen == {"precision"}:
+            return "only one of this fault and its example's is a loss of precision"
+        if not self.symptoms and None not in seen:
+            return f"its example has the diagnosis {min(map(str, seen))}, and this does not"
+        return ""
+
+    def _bits(self, fault: Fault) -> float:
+        """Bits measure finite errors. Any other kind has none, unless it is accounted for."""
+        if fault["status"] != "wrong_value":
+            return inf
+        if self.symptoms or fault.get("diagnosis") in ("precision", "overflow"):
+            return fault.get("bits", inf)
+        finite = set(fault.get("symptoms", "").split()) <= {"zeros", "numbers"}
+        return fault.get("bits", 0) if finite else 0
 
 
 def _allows(choices: tuple[str, ...], value: str | None) -> bool:

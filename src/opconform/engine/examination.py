@@ -153,9 +153,7 @@ class Examiner:
         if not shown:
             seen = "fails in another way" if failed(row) else f"ends in {row['status']}"
             return f"its example {'passes' if row['status'] == 'pass' else seen} here"
-        if fault and not entry.diagnosis and _rounding(fault) not in map(_rounding, shown):
-            return "only one of this fault and its example's is a loss of precision"
-        return ""
+        return entry.unlike(fault, shown) if fault else ""
 
     def _try_example(self, entry: Deviation) -> Steps[tuple[Row, list[Fault]]]:
         """The example's row, and those of its faults that the entry describes."""
@@ -177,7 +175,3 @@ class Examiner:
             ):
                 found.append(entry.id)
         return row | {"elsewhere": found} if found else row
-
-
-def _rounding(fault: Fault) -> bool:
-    return fault.get("diagnosis") == "precision"

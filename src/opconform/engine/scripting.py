@@ -15,8 +15,8 @@ from opconform.repro.script import Circumstances, write_script
 from opconform.results import Fault, Row, faults
 from opconform.syntax import parse_case
 
-#: A case that takes longer than this gets its script untried.
-PATIENCE = Policy(jobs=1, time_limit=3, retry=False)
+#: Our own adapters' scripts are not tried, so there is no need to sit out a hang for them.
+BUILTIN_SECONDS = 3
 
 _THROUGH_OPCONFORM = '''\
 """{line}
@@ -35,7 +35,9 @@ sys.exit(subprocess.call([sys.executable, "-m", "opconform", *command]))
 
 def script_for(pool: Pool, adapter: type[Adapter], line: str) -> str:
     setup, device, case = pool.setup, pool.device, parse_case(line).attempted
-    replies = pool.run([line], PATIENCE, cancelled=lambda: False)
+    builtin = setup.spec in registry.builtin()
+    policy = Policy(1, BUILTIN_SECONDS if builtin else None, retry=False)
+    replies = pool.run([line], policy, cancelled=lambda: False)
     (row,) = (row for reply in replies if isinstance(reply, list) for row in reply)
     known = run_errand(setup, partial(_circumstances, device, case))
     known = known._replace(breaks_down=any(map(_broke_down, faults(row))))
@@ -45,7 +47,7 @@ def script_for(pool: Pool, adapter: type[Adapter], line: str) -> str:
         problem = f"cannot make a script from the adapter's source: {describe_error(error)}"
         raise BackendError(problem) from None
     # Our own adapters' scripts are tested. A user's can hold code that does not survive the cut.
-    if setup.spec in registry.builtin() or _agrees(pool, script, row):
+    if builtin or _agrees(pool, script, row):
         return script
     command = ["check", line, "--backend", setup.spec, "--device", device, "--no-known"]
     return _THROUGH_OPCONFORM.format(line=line, command=command)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from opconform.case import SPECIAL_DATA, Case
 from opconform.judge.location import locate
 from opconform.judge.trials import Backend, Trials
-from opconform.reference.bounds import ALGORITHMS, Expectation, agrees, effective_bits
+from opconform.reference.bounds import NOISIEST_ALGORITHM, Expectation, agrees, effective_bits
 from opconform.reference.call import Array, Arrays
 from opconform.reference.formats import FORMATS
 from opconform.reference.operator import Mistake
@@ -135,9 +135,13 @@ class Diagnosis:
     def _like_a_transform(self, name: str, wrong: Mask) -> bool:
         """Rounding touches most elements a little; a misplaced term touches a few a lot."""
         expected, actual = self.expected, self.actual[name]
-        slack = max(expected.algorithm_slack(name, algorithm) for algorithm in ALGORITHMS)
-        fits = agrees(actual, expected.values[name], expected.bounds[name] + slack)
-        return bool((actual != expected.values[name]).mean() >= 1 / 4 and fits[wrong].all())
+        value = expected.values[name]
+        if FORMATS[self.case.dtype].bits < FORMATS["float32"].bits and expected.nature != "integer":
+            return False  # The result's own rounding is far coarser.
+        if (actual != value).mean() < 1 / 4:
+            return False
+        slack = expected.algorithm_slack(name, NOISIEST_ALGORITHM)
+        return bool(agrees(actual, value, expected.bounds[name] + slack)[wrong].all())
 
     def _bits(self, name: str, wrong: Mask) -> float | None:
         actual, value = self.actual[name], self.expected.values[name]

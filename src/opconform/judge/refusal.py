@@ -9,28 +9,31 @@ from opconform.errors import UsageError
 from opconform.judge.outcome import Raised
 from opconform.judge.rows import new_row
 from opconform.reference.clauses import Clause
-from opconform.results import INCONCLUSIVE, UNJUDGED, Fault, Row, faults
+from opconform.results import INCONCLUSIVE, NO_RESULT, UNJUDGED, Fault, Row, faults
 from opconform.syntax import parse_case
 
-#: Accelerators report as an exception what on a processor is a segmentation fault.
+#: An accelerator, or a kernel in another process, reports its crash as an exception.
 _DEVICE_FAULT = re.compile(
-    r"illegal (memory|address|instruction)|misaligned address|device.side assert|launch.fail"
-    r"|device.(was |is )?(lost|removed|hung)|\b(cuda|hip|acl|musa)[ _]?(runtime )?(error|failure)"
+    r"illegal.(memory access|address|instruction)|misaligned.address|device.side assert"
+    r"|unspecified launch failure|_LAUNCH_FAILED|device.(was |is )?(lost|removed|hung)"
+    r"|\b(cuda|hip|acl|musa)[ _]?(runtime )?(error|failure)(?!.{0,3}(invalid.?(arg|val)|not.?supp))"
     r"|_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|MAPPING_ERROR)|CL_OUT_OF_RESOURCES|ai ?core error"
     r"|gpu (hang|timeout|address fault)|command buffer execution failed|memory access fault"
-    r"|page fault|segmentation fault|access violation|bus error|uncorrectable ecc",
+    r"|page fault|segmentation fault|access violation|bus error|uncorrectable ecc|core dumped"
+    r"|died with|\bSIG(SEGV|ABRT|BUS|FPE|ILL|KILL)\b|exit status 13[2-9]\b|terminated abruptly",
     re.IGNORECASE,
 )
-#: A backend that runs out of memory has set about computing, so it has not refused.
-_OUT_OF_MEMORY = re.compile(
-    r"MemoryError|out of memory|bad_alloc|(can't|cannot|failed to|unable to) allocate"
-    r"|resource.?exhausted",
+#: A backend that says one of these has set about computing, so it has not refused.
+_BREAKDOWN = re.compile(
+    r"out.of.(\w+.)?memory|bad_alloc|alloc_failed|(can't|cannot|failed to|unable to) allocate"
+    r"|resource.?exhausted|internal assert failed",
     re.IGNORECASE,
 )
 #: No code raises these to say that its arguments are wrong.
-_BROKEN_CODE = {"NameError", "AttributeError", "ImportError", "RecursionError", "SystemError"}
-#: The statuses of a call that gave no result.
-_NO_RESULT = ("crash", "timeout", "refused_valid")
+_ACCIDENTS = {
+    *("NameError", "AttributeError", "ImportError", "RecursionError", "SystemError", "MemoryError"),
+    *("TimeoutError", "TimeoutExpired", "ConnectionError", "EOFError", "FileNotFoundError"),
+}
 
 
 def is_device_fault(raised: Raised) -> bool:
@@ -40,9 +43,7 @@ def is_device_fault(raised: Raised) -> bool:
 def broke_down(types: Sequence[str], message: str) -> bool:
     """Whether an exception shows a fault of the device or of the code, and so is no refusal."""
     text = " ".join([*types, message])
-    return bool(
-        _BROKEN_CODE & {*types} or _OUT_OF_MEMORY.search(text) or _DEVICE_FAULT.search(text)
-    )
+    return bool(_ACCIDENTS & {*types} or _BREAKDOWN.search(text) or _DEVICE_FAULT.search(text))
 
 
 def refusal_fault(case: Case, broken: Clause | None, raised: Raised, output: str) -> Fault | None:
@@ -78,23 +79,23 @@ def nearest_valid(case: Case, device: str = "cpu") -> str:
 
 
 def earned(case: Case, refused: Row, valid: Row | None) -> Row:
-    """A backend that refuses the valid call too has not shown that it saw what is wrong."""
+    """A backend that fails the valid call too has not shown that it saw what is wrong."""
     if valid is None:
         return new_row(case, INCONCLUSIVE, "it was refused, and no valid call is like it")
-    blocking = [fault for fault in faults(valid) if _blocks(fault)]
+    new = [fault for fault in faults(valid) if "known" not in fault]
     if valid["status"] in UNJUDGED:
         status, message = valid["status"], valid["message"]
-    elif valid["status"] == "unsupported" or (blocking and all("known" in f for f in blocking)):
-        status = "unsupported"
-        message = "its refusal shows nothing, since the backend cannot do the nearest valid call"
-    elif blocking:
+    elif new:
         status = INCONCLUSIVE
         message = f"its refusal shows nothing, since the nearest valid call, {valid['case']}, "
-        message += f"fails too: {blocking[0]['message']}"
+        message += f"fails too: {new[0]['message']}"
+    elif valid["status"] == "unsupported" or any(map(_gave_nothing, faults(valid))):
+        status = "unsupported"
+        message = "its refusal shows nothing, since the backend cannot do the nearest valid call"
     else:
         return refused
     return new_row(case, status, message) | {"valid_call": valid["case"]}
 
 
-def _blocks(fault: Fault) -> bool:
-    return fault["status"] in _NO_RESULT and "incidental" not in fault
+def _gave_nothing(fault: Fault) -> bool:
+    return fault["status"] in NO_RESULT and "incidental" not in fault

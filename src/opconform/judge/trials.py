@@ -9,11 +9,9 @@ import numpy as np
 from opconform.case import LAYOUT_KEYS, Case
 from opconform.inputs import expect, make_inputs, make_signs
 from opconform.judge.comparison import Comparison, identical
-from opconform.reference.bounds import ALGORITHMS, Expectation
+from opconform.reference.bounds import NOISIEST_ALGORITHM, Expectation
 from opconform.reference.call import Array, Arrays
 from opconform.results import Row
-
-_NOISIEST_ALGORITHM = max(ALGORITHMS, key=ALGORITHMS.__getitem__)
 
 
 class Backend(Protocol):
@@ -64,7 +62,7 @@ class Trials:
 
     def _wrong(self, case: Case, integers: Arrays) -> set[str]:
         """The outputs with an error that is no rounding, in an element that any format holds."""
-        expected = Expectation(case, integers, "integer", _NOISIEST_ALGORITHM)
+        expected = Expectation(case, integers, "integer", NOISIEST_ALGORITHM)
         arrays = self.backend.rerun(case, integers) or {}
         shaped = {k: a for k, a in arrays.items() if a.shape == expected.outputs[k][0]}
         wrong = Comparison(expected, shaped).wrong

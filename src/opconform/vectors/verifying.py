@@ -1,6 +1,7 @@
 """Judging an implementation's outputs against an export."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,7 @@ class _Replies:
     def judge(self, job: Job) -> Row:
         case = parse_case(job.line)
         if not (entry := self.entries.get(job.line)):
-            return new_row(case, INCONCLUSIVE, f"the export does not hold {job.line}")
+            return new_row(case, INCONCLUSIVE, f"the export does not hold {job.line}: export again")
         files = _load(self.vectors, entry)
         inputs = {name: files[t["file"]].astype(float) for name, t in entry["inputs"].items()}
         with np.errstate(all="ignore"):
@@ -83,14 +84,10 @@ class _Replies:
         """The valid call that differs in the fewest keys. Release 0.1.0 exported no nearer one."""
         wanted = parse_case(line)
         valid = (parse_case(k) for k, entry in self.entries.items() if entry["expect"] == "values")
-        alike = [case for case in valid if case.op == wanted.op]
+        kind = attrgetter("op", "dtype", "rank")
+        alike = [case for case in valid if kind(case) == kind(wanted)]
         nearest = min(
-            alike,
-            key=lambda case: (
-                (case.dtype, case.rank) != (wanted.dtype, wanted.rank),
-                len(case.fields.items() ^ wanted.fields.items()),
-            ),
-            default=wanted,
+            alike, key=lambda case: len(case.fields.items() ^ wanted.fields.items()), default=wanted
         )
         return nearest.line
 
