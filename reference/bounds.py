@@ -126,6 +126,8 @@ class Expectation:
         roundoffs = ALGORITHMS[algorithm]
         if algorithm == "winograd":
             roundoffs *= WINOGRAD_PER_AXIS ** max(self.call.rank - 2, 0)
+        # The channels are summed in the transformed domain, with the usual error of a sum.
+        roundoffs += np.sqrt(self.operator.terms(self.call)[name])
         slack = roundoffs * accumulator(self.call.dtype).roundoff * self._scales.get(name, 0.0)
         return np.minimum(slack, 0.25) if self.nature == "integer" else slack
 

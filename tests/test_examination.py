@@ -219,3 +219,9 @@ def test_a_misdeclared_algorithm_is_named(tmp_path, value):
     row = row_of(write_adapter(tmp_path, members=f"algorithm = {value}"), VALID)
     assert row["status"] == "adapter_error"
     assert "'winograd' or 'fft'" in row["message"]
+
+
+def test_a_backend_that_checks_nothing_does_not_pass_beside_another(cli, tmp_path):
+    idle = write_adapter(tmp_path, members="unsupported = lambda self, case: 'no'", name="Idle")
+    done = cli("check", VALID, "--backend", f"{write_adapter(tmp_path)},{idle}", status=2)
+    assert "idle (cpu): none of the cases could be checked" in done.output

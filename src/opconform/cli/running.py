@@ -49,7 +49,7 @@ def run(
         runs = run_cases(
             lines, plan, watch, partial(triage, policy=plan.policy, seconds=shrink_seconds)
         )
-    terminal.conclude(runs, out)
+    terminal.conclude(runs, out, named=bool(backend))
 
 
 def check(
@@ -88,7 +88,7 @@ def check(
     terminal.show_problems(runs)
     if out:
         terminal.write_report(runs, out)
-    raise Exit(exit_status(runs, strict=True))
+    raise Exit(exit_status(runs, strict=True, named=bool(backend)))
 
 
 def _show_case(case: Case) -> None:

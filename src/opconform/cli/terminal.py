@@ -163,6 +163,8 @@ def show_problems(runs: Sequence[Run]) -> None:
             if rows := [row for row in run.rows if row["status"] == status]:
                 console.print(f"{name}: {blame(rows[0], run.header)}", style="red")
                 console.print(f"  on {len(rows)} of the cases, first on: {rows[0]['case']}")
+        if run.rows and nothing_checked([run]) and not nothing_checked(runs):
+            console.print(f"{name}: none of the cases could be checked.", style="yellow")
         if stopped := run.end.get("stopped"):
             state = "is incomplete" if run.rows else "could not run"
             console.print(f"{name} {state}: {stopped}", style="red")
@@ -190,9 +192,11 @@ def write_report(runs: Sequence[Run], folder: Path) -> None:
         )
 
 
-def conclude(runs: Sequence[Run], folder: Path, notes: Iterable[str] = ()) -> NoReturn:
+def conclude(
+    runs: Sequence[Run], folder: Path, notes: Iterable[str] = (), named: bool = False
+) -> NoReturn:
     show_runs(runs)
     for note in notes:
         console.print(note)
     write_report(runs, folder)
-    raise Exit(exit_status(runs))
+    raise Exit(exit_status(runs, named=named))

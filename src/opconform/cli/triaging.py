@@ -48,7 +48,7 @@ def hunt(
             path = out / f"hunt-{run.header['id']}.cases"
             path.write_text(_case_file(run), encoding="utf-8")
             notes.append(f"Cases: {path.resolve()}")
-    terminal.conclude(runs, out, notes)
+    terminal.conclude(runs, out, notes, named=bool(backend))
 
 
 def _case_file(run: Run) -> str:

@@ -73,8 +73,11 @@ def run_lines(
     return ""
 
 
-def exit_status(runs: Sequence[Run], strict: bool = False) -> int:
-    """2: something was not judged. 1: unexpected failures, or any at all if strict. Otherwise 0."""
+def exit_status(runs: Sequence[Run], strict: bool = False, named: bool = False) -> int:
+    """2: something was not judged. 1: unexpected failures, or any at all if strict. Otherwise 0.
+
+    If the backends were `named`, each of them must have checked something.
+    """
     statuses = {row["status"] for run in runs for row in run.rows}
     cut_short = any("stopped" in run.end and not any(map(unexpected, run.rows)) for run in runs)
     if cut_short or nothing_checked(runs) or statuses.intersection(UNJUDGED) - {INCONCLUSIVE}:
@@ -82,4 +85,5 @@ def exit_status(runs: Sequence[Run], strict: bool = False) -> int:
     # A backend that refuses valid calls has findings, and its inconclusive checks follow from them.
     if any(map(failed if strict else unexpected, (row for run in runs for row in run.rows))):
         return 1
-    return 2 if INCONCLUSIVE in statuses else 0
+    idle = named and any(nothing_checked([run]) for run in runs)
+    return 2 if INCONCLUSIVE in statuses or idle else 0

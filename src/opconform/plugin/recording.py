@@ -65,7 +65,9 @@ class Recording:
             self.notes.append(f"{counted(unjudged, 'case')} could not be checked")
         if nothing_checked(runs):
             self.notes.append("no check was executed")
-        status = exit_status(runs)
+        elif idle := [target_name(run.header) for run in runs if nothing_checked([run])]:
+            self.notes.append(f"no check was executed on {', '.join(idle)}")
+        status = exit_status(runs, named=bool(session.config.option.backend))
         if status == 2 and session.exitstatus not in _BROKEN:
             session.exitstatus = 2
         elif status == 1 and session.exitstatus == pytest.ExitCode.OK:
