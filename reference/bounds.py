@@ -121,7 +121,7 @@ class Expectation:
         """The elements where a sum that is kept in the call's own dtype could overflow."""
         return self._sums[name] + self.bounds[name] > self._narrow(name).largest
 
-    def algorithm_slack(self, name: str, algorithm: str) -> Array | float:
+    def algorithm_slack(self, name: str, algorithm: str) -> Array:
         """How much further from its value one of ALGORITHMS may take each element."""
         roundoffs = ALGORITHMS[algorithm]
         if algorithm == "winograd":
@@ -129,7 +129,7 @@ class Expectation:
         # The channels are summed in the transformed domain, with the usual error of a sum.
         roundoffs += np.sqrt(self.operator.terms(self.call)[name])
         slack = roundoffs * accumulator(self.call.dtype).roundoff * self._scales.get(name, 0.0)
-        return np.minimum(slack, 0.25) if self.nature == "integer" else slack
+        return np.asarray(np.minimum(slack, 0.25) if self.nature == "integer" else slack)
 
     def allowances(self, name: str) -> Iterator[Answer]:
         """Results outside the bound that sound arithmetic can still give."""
