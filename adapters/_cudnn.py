@@ -1,6 +1,6 @@
 """Where cuDNN, which the frameworks call on NVIDIA cards, may leave the direct sum."""
 
-from opconform.case import Case
+from opconform.cases.case import Case
 
 
 def cudnn_algorithm(device: str, case: Case) -> str | None:

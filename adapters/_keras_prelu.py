@@ -6,7 +6,7 @@ Keras is imported on use, so that in a standalone script the adapter's own set-u
 from typing import Any
 
 from opconform.adapter import Adapter
-from opconform.case import Case
+from opconform.cases.case import Case
 
 
 class KerasPrelu(Adapter):

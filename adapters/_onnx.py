@@ -6,8 +6,11 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from opconform.adapters._padding import NUMPY_MODES
-from opconform.case import Case
-from opconform.onnx_names import AUTO_PAD, OP_TYPES
+from opconform.cases.case import Case
+
+#: ONNX's names for our operators and paddings, for writing models and for reading them.
+OP_TYPES = {"conv": "Conv", "conv_transpose": "ConvTranspose", "prelu": "PRelu"}
+AUTO_PAD = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER", "valid": "VALID"}
 
 
 def onnx_nodes(case: Case, **attributes: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opconform.case import Case
+from opconform.cases.case import Case
 
 #: NumPy's names for the modes that repeat the input. JAX, MLX and ONNX use them too.
 NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}

@@ -19,7 +19,7 @@ from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import NUMPY_MODES, bad_output_pad, spread_padding
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.machine import cache_folder
 
 
@@ -154,7 +154,7 @@ def _transposed_padding_name(case: Case) -> str | None:
 def _hwio(case: Case) -> bool:
     """Whether the weight has its kernel axes first. It follows channels-last data, as in Flax."""
     layout = case.layout if case.w_layout == "contiguous" else case.w_layout
-    return layout == "channels_last"
+    return bool(layout == "channels_last")
 
 
 def _axes(case: Case) -> tuple[str, str, str]:

@@ -15,7 +15,7 @@ from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
 from opconform.adapters._keras_prelu import KerasPrelu, call_with_weights
 from opconform.adapters._padding import NUMPY_MODES
-from opconform.case import Case
+from opconform.cases.case import Case
 
 BACKEND = keras.backend.backend()
 HOSTS = {"tensorflow": "TensorFlow", "torch": "Torch", "jax": "Jax"}

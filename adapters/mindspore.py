@@ -17,7 +17,7 @@ from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import last_axis_first
-from opconform.case import Case
+from opconform.cases.case import Case
 
 TARGETS = {"cpu": "CPU", "cuda": "GPU", "ascend": "Ascend"}
 

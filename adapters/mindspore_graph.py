@@ -8,7 +8,7 @@ from mindspore import nn, ops
 
 from opconform.adapter import Function
 from opconform.adapters.mindspore import MindSpore, layer_weight, make_layer, with_steps
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.machine import cache_folder
 
 

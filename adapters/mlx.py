@@ -15,7 +15,7 @@ from opconform.adapters._axes import channels_first, channels_last
 from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._padding import NUMPY_MODES, bad_output_pad, spread_padding
-from opconform.case import Case
+from opconform.cases.case import Case
 
 
 class Mlx(Adapter):

@@ -16,7 +16,7 @@ from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._onnx import onnx_nodes, slope_shape
-from opconform.case import Case
+from opconform.cases.case import Case
 
 ort.disable_telemetry_events()
 
@@ -72,7 +72,7 @@ class OnnxRuntime(Adapter):
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.pad_mode != "zeros"
+        return bool(case.pad_mode != "zeros")
 
     def algorithm(self, case: Case) -> str | None:
         return cudnn_algorithm(self.device, case)

@@ -15,7 +15,7 @@ from openvino import opset13 as ops
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._onednn import onednn_settings
-from opconform.case import Case
+from opconform.cases.case import Case
 
 TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64", "int32": "i32"}
 AUTO_PAD = {"same": "same_upper", "same_lower": "same_lower", "valid": "valid"}

@@ -17,7 +17,7 @@ from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import last_axis_first
-from opconform.case import Case
+from opconform.cases.case import Case
 
 #: Our names for devices, where they are not Paddle's. Ascend needs Paddle's plug-in for it.
 PLACES = {"cuda": "gpu", "rocm": "gpu", "ascend": "npu"}
@@ -58,7 +58,7 @@ class Paddle(Adapter):
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.pad_mode != "zeros"
+        return bool(case.pad_mode != "zeros")
 
     def algorithm(self, case: Case) -> str | None:
         return cudnn_algorithm(self.device, case)

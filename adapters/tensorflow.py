@@ -20,7 +20,7 @@ from opconform.adapters._environment import variables
 from opconform.adapters._keras_prelu import KerasPrelu
 from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import bad_output_pad
-from opconform.case import Case
+from opconform.cases.case import Case
 
 GPUS = ("cuda", "rocm", "mps")
 DEVICE_TYPES = {"cpu": "CPU", "tpu": "TPU", "xpu": "XPU"} | dict.fromkeys(GPUS, "GPU")

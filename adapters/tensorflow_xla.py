@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from opconform.adapter import Function
 from opconform.adapters.tensorflow import TensorFlow
-from opconform.case import Case
+from opconform.cases.case import Case
 
 
 class TensorFlowXla(TensorFlow):

@@ -14,7 +14,7 @@ from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
 from opconform.adapters._padding import last_axis_first
-from opconform.case import Case
+from opconform.cases.case import Case
 
 #: A ROCm build of torch calls AMD's cards "cuda".
 GPU = "rocm" if torch.version.hip else "cuda"

@@ -9,7 +9,7 @@ import torch
 
 from opconform.adapter import Function
 from opconform.adapters.torch import Torch
-from opconform.case import Case
+from opconform.cases.case import Case
 
 
 class TorchCompile(Torch):

@@ -19,14 +19,14 @@ from faults import effects
 from faults.backend import Planted
 
 from opconform import Case, adapters, parse_case
-from opconform.deviations import Deviation, read_deviations
 from opconform.engine.checker import Checker
 from opconform.engine.examination import Attempt, Examiner, Job, drive
-from opconform.explain import target_name
+from opconform.judge.deviations import Deviation, read_deviations
 from opconform.judge.outcome import Lost
-from opconform.reference.call import Array
-from opconform.results import Fault, Row, Run, faults
-from opconform.store import read_runs
+from opconform.reference.arrays import Array
+from opconform.results.explain import target_name
+from opconform.results.records import Fault, Row, Run, faults
+from opconform.results.store import read_runs
 
 
 def one_element_off(case: Case, array: Array) -> Array:
@@ -62,7 +62,7 @@ class Planter:
     def excuses(self, case: Case) -> Iterator[tuple[str, str]]:
         """Each kind of junk that would go unreported on this case, with the entry at fault."""
         entries = [entry for entry in self.examiner.applicable if entry.covers(case)]
-        for output in case.operator.outputs(case):
+        for output in case.outputs:
             wrong = Fault(status="wrong_value", output=output)
             if any(entry.concerns(case, wrong) and entry.names_output(wrong) for entry in entries):
                 for kind, edit in JUNK.items():

@@ -14,7 +14,7 @@ from faults.correct import ALGORITHMS, CORRECT
 
 from opconform import Case, parse_case
 from opconform.engine.checker import Checker
-from opconform.results import ADAPTER_ERROR, INTERNAL_ERROR, Row, failed
+from opconform.results.records import ADAPTER_ERROR, INTERNAL_ERROR, Row, failed
 from opconform.suites.profiles import PROFILES, profile
 
 #: How many of a fault's failures have their diagnosis examined.

@@ -25,11 +25,11 @@ from faults.backend import Fault
 from faults.several import FAULTS, junk_under
 
 from opconform import Case
-from opconform.conditions import condition
+from opconform.cases.conditions import condition
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import run_cases
-from opconform.results import Finding
+from opconform.results.records import Finding
 from opconform.triage.grouping import SHRINK_SECONDS, triage
 
 KINDS = ("alone", "any", "alike", "hard")

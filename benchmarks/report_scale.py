@@ -17,8 +17,8 @@ from importlib.util import find_spec
 from itertools import cycle, islice, pairwise
 from pathlib import Path
 
-from opconform.results import Run
-from opconform.store import Writer, read_runs
+from opconform.results.records import Run
+from opconform.results.store import Writer, read_runs
 
 #: A name, the number of backends, and the rows of each (None: as many as the real run has).
 SIZES = (

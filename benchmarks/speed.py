@@ -20,11 +20,11 @@ from typing import NamedTuple
 import numpy as np
 
 from opconform import machine, parse_case
-from opconform.deviations import read_deviations
-from opconform.inputs import carrier
+from opconform.cases.inputs import carrier
+from opconform.engine.selection import select
+from opconform.judge.deviations import read_deviations
 from opconform.reference.formats import FORMATS
-from opconform.selection import select
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 from opconform.suites.profiles import profile
 
 ROOT = Path(__file__).parents[1]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opconform.deviations import KINDS, read_deviations
+from opconform.judge.deviations import KINDS, read_deviations
 from opconform.reference.operators import CLAUSES
 from opconform.suites.coverage import coverage
 from opconform.suites.profiles import PROFILES, profile

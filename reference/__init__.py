@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opconform.reference.arguments import Pad, as_arrays, describe
-from opconform.reference.call import Array, Call
+from opconform.reference.arrays import Array
+from opconform.reference.call import Call
 from opconform.reference.operators import OPERATORS
 
 __all__ = ["conv", "conv_transpose", "prelu"]
 
+Pad = int | str | Sequence[int | Sequence[int]]
+
 
 def prelu(x: ArrayLike, w: ArrayLike) -> Array:
     """max(0, x) + w * min(0, x), with one slope, or one for each index of axis 1."""
-    return _evaluate("prelu", x, w, None)
+    return _evaluate("prelu", {"x": x, "w": w})
 
 
 def conv(
@@ -37,9 +39,7 @@ def conv(
     """Cross-correlation with a weight of shape (out, in / groups, kernel...)."""
     return _evaluate(
         "conv",
-        x,
-        w,
-        bias,
+        {"x": x, "w": w, "bias": bias},
         stride=stride,
         pad=pad,
         dilation=dilation,
@@ -61,9 +61,7 @@ def conv_transpose(
     """The adjoint of `conv`, with a weight of shape (in, out / groups, kernel...)."""
     return _evaluate(
         "conv_transpose",
-        x,
-        w,
-        bias,
+        {"x": x, "w": w, "bias": bias},
         stride=stride,
         pad=pad,
         dilation=dilation,
@@ -72,13 +70,12 @@ def conv_transpose(
     )
 
 
-def _evaluate(
-    op: str, x: ArrayLike, w: ArrayLike, bias: ArrayLike | None, **arguments: Any
-) -> Array:
-    inputs = as_arrays(op, {"x": x, "w": w} | ({} if bias is None else {"bias": bias}))
-    call = describe(Call, op, **{name: array.shape for name, array in inputs.items()}, **arguments)
-    if broken := OPERATORS[op].violation(call):
+def _evaluate(op: str, operands: dict[str, Any], **arguments: Any) -> Array:
+    operator = OPERATORS[op]
+    inputs = operator.as_arrays({name: a for name, a in operands.items() if a is not None})
+    call = Call.of(operator, **{name: array.shape for name, array in inputs.items()}, **arguments)
+    if broken := operator.violation(call):
         shapes = ", ".join(f"{name} is {array.shape}" for name, array in inputs.items())
         raise ValueError(f"invalid {op} ({shapes}). Clause {broken.id}: {broken.text}")
     with np.errstate(all="ignore"):
-        return OPERATORS[op].evaluate(call, inputs)["y"]
+        return operator.evaluate(call, inputs)["y"]

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opconform.reference.call import Array, Arrays, Call
+from opconform.reference.arrays import Array, Arrays, is_gradient
+from opconform.reference.call import Call
 from opconform.reference.formats import FORMATS, Format, accumulator
 from opconform.reference.operator import Answer
-from opconform.reference.operators import OPERATORS
+from opconform.reference.shares import Shares
 
 #: What is known about the inputs. `integer`: whole numbers. `random`: drawn independently, so that
 #: rounding errors do not line up. `sparse`: random, and mostly zero. `any`: nothing.
@@ -66,8 +67,7 @@ class Expectation:
         """
         self.call, self.inputs, self.nature = call, inputs, nature
         self.algorithm, self.growth = algorithm, growth
-        self.operator = OPERATORS[call.op]
-        self.outputs = self.operator.outputs(call)
+        self.operator, self.outputs = call.operator, call.outputs
         self.values = self.operator.evaluate(call, inputs)
 
     @cached_property
@@ -75,6 +75,11 @@ class Expectation:
         """The answers to questions that the spec leaves open for these inputs."""
         choices = self.operator.choices(self.call, self.inputs, self.values)
         return [choice for choice in choices if choice.where.any()]
+
+    def shares(self, name: str) -> list[Shares]:
+        """If an output's elements must add up: to one of these. Flushing can make more ties."""
+        readings = filter(None, [self, self._flushed]) if name in self._shares else ()
+        return [reading._shares[name] for reading in readings if name in reading._shares]
 
     @cached_property
     def bounds(self) -> Arrays:
@@ -206,11 +211,15 @@ class Expectation:
 
     def _narrow(self, name: str) -> Format:
         """The format to which an output's intermediate results may be rounded."""
-        return FORMATS[self.call.dtype if name == "y" else self._narrowest]
+        return FORMATS[self._narrowest if is_gradient(name) else self.call.dtype]
 
     @property
     def _narrowest(self) -> str:
         return min(self.call.dtypes, key=lambda dtype: FORMATS[dtype].bits)
+
+    @cached_property
+    def _shares(self) -> dict[str, Shares]:
+        return self.operator.shares(self.call, self.inputs)
 
     @cached_property
     def _finite_inputs(self) -> Arrays:

@@ -1,61 +1,132 @@
-"""One call of an operator: its shapes, arguments and types, and the geometry that follows."""
+"""One call: an operator, and a value for each of its keys."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
 from functools import cached_property
-from math import prod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
+from opconform.reference.arrays import Shape, Tensors
+from opconform.reference.keys import GRAD, KEYS, Key
+from opconform.reference.window import Window
 
-Array = NDArray[np.float64]
-Arrays = dict[str, Array]
-Shape = tuple[int, ...]
-Padding = tuple[tuple[int, int], ...]
-Option = bool | int | float | tuple[int, ...]
+if TYPE_CHECKING:
+    from opconform.reference.operator import Operator
 
-NAMED_PADDING = ("same", "same_lower", "valid")
-#: Our names for the padding modes, and NumPy's.
-PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+#: New values for some of a call's keys.
+NewValues = dict[str, Any]
+
+#: What a call has from its window, unless it is one of its own keys.
+WINDOW_FACTS = frozenset(
+    {"kernel", "stride", "dilation", "pad", "output_pad", "transposed", "taps", "span", "out"}
+    | {"padding", "before", "after", "padded", "symmetric", "negative", "overhang"}
+)
 
 
-@dataclass(frozen=True)
 class Call:
-    """Shapes are in logical order, (N, C, spatial...). Per-axis arguments have one entry an axis.
+    """Each key is an attribute. Shapes are in logical order, (N, C, spatial...).
 
-    The call may be invalid, and the derived values still exist, so that an adapter can hand it to
-    its framework unchanged.
+    The call may be invalid. It is never changed: `replace` makes another.
     """
 
-    op: str
     x: Shape
-    w: Shape
-    stride: Shape = ()
-    pad: Padding | str = ()
-    pad_mode: str = "zeros"
-    output_pad: Shape = ()
-    dilation: Shape = ()
-    groups: int = 1
-    bias: Shape | None = None
-    dtype: str = "float32"
-    w_dtype: str = "float32"
-    bias_dtype: str = "float32"
-    x_type: str = "tensor"
-    w_type: str = "tensor"
-    grad: bool = False
-    #: Whether the operator takes a weight.
-    weighted: bool = True
-    #: The values of the keys that only this operator has.
-    options: dict[str, Any] = field(default_factory=dict, hash=False)
+    dtype: str
+    grad: bool
 
-    @property
-    def transposed(self) -> bool:
-        return self.op == "conv_transpose"
+    def __init__(self, operator: "Operator", options: dict[str, Any]) -> None:
+        vars(self).update(options, operator=operator, options=options)
+
+    if TYPE_CHECKING:
+        operator: Operator
+        options: dict[str, Any]
+
+    @classmethod
+    def keys_of(cls, operator: "Operator") -> tuple[Key, ...]:
+        """In the order of a line."""
+        return (*operator.keys, GRAD)
+
+    @classmethod
+    def of(cls, operator: "Operator", **given: Any) -> Self:
+        """Fill in defaults. Arguments that mean nothing raise ValueError; invalid calls do not."""
+        options: dict[str, Any] = {}
+        for key in cls.keys_of(operator):
+            idle = key.needs and given.get(key.needs) in (None, False)
+            if key.name in given and not idle:
+                options[key.name] = key.settle(given[key.name], options)
+            elif key.required:
+                raise ValueError(f"{key.name} is missing: give {key.expected}")
+            else:
+                options[key.name] = key.plain(options)
+        call = cls(operator, options)
+        if call.dtype not in operator.dtypes:
+            covered = ", ".join(operator.dtypes)
+            raise ValueError(f"the spec covers {call.op} in {covered}, not in {call.dtype}")
+        if problem := operator.nonsense(call):
+            raise ValueError(problem)
+        return call
+
+    def replace(self, **changes: Any) -> Self:
+        """Keys that the operator does not take are left out, so that operators can share code."""
+        taken = {key: value for key, value in changes.items() if key in self.options}
+        return type(self)(self.operator, self.options | taken)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in WINDOW_FACTS:
+            return vars(self).setdefault(name, getattr(self.window, name))
+        if name in KEYS:
+            return vars(self).setdefault(name, KEYS[name].plain(self.options))
+        raise AttributeError(f"a case has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"cannot set {name}: a case is never changed")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self.line == other.line
+
+    def __hash__(self) -> int:
+        return hash(self.line)
+
+    def __repr__(self) -> str:
+        return self.line
 
     @cached_property
+    def line(self) -> str:
+        return " ".join([self.op, *map("=".join, self.fields.items())])
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The keys and values of the canonical line, which leaves defaults out."""
+        options = self.options
+        return {
+            key.name: key.write(options[key.name], options)
+            for key in self.keys_of(self.operator)
+            if key.required or options[key.name] != key.plain(options)
+        }
+
+    @property
+    def op(self) -> str:
+        return self.operator.name
+
+    @property
+    def windowed(self) -> bool:
+        """Whether the operator pads, and so has a window's geometry."""
+        return "pad" in self.options
+
+    @cached_property
+    def window(self) -> Window:
+        return self.operator.window(self)
+
+    @property
+    def explicit(self) -> Self:
+        """The same call with its padding in numbers."""
+        return self.replace(**self.window.in_numbers()) if isinstance(self.pad, str) else self
+
+    @property
+    def size(self) -> Shape:
+        return self.x[2:]
+
+    @property
     def rank(self) -> int:
         """The number of spatial axes."""
-        return len(self.size)
+        return len(self.x[2:])
 
     @property
     def batch(self) -> int:
@@ -67,112 +138,46 @@ class Call:
 
     @cached_property
     def out_channels(self) -> int:
-        if len(self.w) < 2:
-            return self.in_channels
-        return self.w[1] * max(self.groups, 1) if self.transposed else self.w[0]
-
-    @cached_property
-    def size(self) -> Shape:
-        return self.x[2:]
-
-    @cached_property
-    def kernel(self) -> Shape:
-        """One length for each spatial axis of x, even if the weight has the wrong rank."""
-        return (self.w[2:] + (1,) * self.rank)[: self.rank]
-
-    @property
-    def taps(self) -> int:
-        return prod(self.kernel)
+        return self.operator.out_channels(self)
 
     @property
     def depthwise(self) -> bool:
-        return self.groups == self.in_channels > 1
+        return bool(self.groups == self.in_channels > 1)
 
     @cached_property
-    def span(self) -> Shape:
-        """The extent of the dilated kernel."""
-        return tuple(
-            (k - 1) * max(d, 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=False)
-        )
-
-    @cached_property
-    def padding(self) -> Padding:
-        """(before, after) on each axis, with `same`, `same_lower` and `valid` resolved."""
-        if not isinstance(self.pad, str):
-            return self.pad
-        if self.pad == "valid":
-            return ((0, 0),) * self.rank
-        padding = []
-        for n, k, s, extra in zip(self.size, self.span, self.stride, self.output_pad, strict=True):
-            s = max(s, 1)
-            # A transposed total is negative when the stride exceeds the kernel: the output then
-            # runs on past the last window.
-            total = k + extra - s if self.transposed else max(k - 1 - (n - 1) % s, 0)
-            before = (max(total, 0) + (self.pad == "same_lower")) // 2
-            padding.append((before, total - before))
-        return tuple(padding)
-
-    @cached_property
-    def explicit(self) -> Self:
-        """The same call with its padding in numbers, and any run past the end as `output_pad`."""
-        if not isinstance(self.pad, str):
-            return self
-        axes = zip(self.output_pad, self.after, strict=True)
-        extra = tuple(n if n < 0 else n - min(after, 0) for n, after in axes)  # An error stays one.
-        return replace(self, pad=tuple((a, max(b, 0)) for a, b in self.padding), output_pad=extra)
-
-    @property
-    def before(self) -> Shape:
-        return tuple(before for before, _ in self.padding)
-
-    @property
-    def after(self) -> Shape:
-        return tuple(after for _, after in self.padding)
-
-    @property
-    def padded(self) -> bool:
-        return any(map(any, self.padding))
-
-    @property
-    def symmetric(self) -> bool:
-        return self.before == self.after
-
-    @property
-    def negative(self) -> bool:
-        """Whether the caller asked for negative padding."""
-        return not isinstance(self.pad, str) and any(min(pair) < 0 for pair in self.pad)
-
-    @cached_property
-    def out(self) -> Shape:
-        """The output's spatial size: 0 on an axis where no window fits."""
-        if not self.stride:
-            return self.size
-        axes = zip(self.size, self.span, self.stride, self.padding, self.output_pad, strict=True)
-        if self.transposed:
-            return tuple(
-                max((n - 1) * max(s, 1) + k - sum(p) + extra, 0) for n, k, s, p, extra in axes
-            )
-        return tuple(max((n + sum(p) - k) // max(s, 1) + 1, 0) for n, k, s, p, _ in axes)
+    def output_shape(self) -> Shape:
+        """That of y."""
+        return (self.batch, self.out_channels, *self.window.out) if self.windowed else self.x
 
     @property
     def padded_shape(self) -> Shape:
         """That of x with its padding, or of a transposed output before it is cropped."""
-        size, channels = (
-            (self.out, self.out_channels) if self.transposed else (self.size, self.in_channels)
-        )
-        axes = zip(size, self.padding, strict=False)
-        return (self.batch, channels, *(n + abs(a) + abs(b) for n, (a, b) in axes))
+        shape = self.output_shape if self.transposed else (self.batch, self.in_channels, *self.size)
+        axes = zip(shape[2:], self.padding, strict=False)
+        return (*shape[:2], *(n + abs(a) + abs(b) for n, (a, b) in axes))
 
     @cached_property
-    def operands(self) -> dict[str, tuple[Shape, str]]:
-        """The shape and dtype of each tensor that the operator takes, in argument order."""
-        operands = {"x": (self.x, self.dtype)}
-        if self.weighted:
-            operands["w"] = (self.w, self.w_dtype)
-        if self.bias is not None:
-            operands["bias"] = (self.bias, self.bias_dtype)
-        return operands
+    def operands(self) -> Tensors:
+        """The tensors that the operator is given, in argument order."""
+        return {
+            key.name: (shape, self.options[f"{key.prefix}dtype"])
+            for key in self.operator.operands
+            if (shape := self.options[key.name]) is not None
+        }
+
+    @cached_property
+    def outputs(self) -> Tensors:
+        """The forward pass's results, and then each operand's gradient if that is asked for."""
+        gradients = {f"d{name}": tensor for name, tensor in self.operands.items() if self.grad}
+        return self.operator.results(self) | gradients
 
     @property
     def dtypes(self) -> tuple[str, ...]:
         return tuple(dtype for _, dtype in self.operands.values())
+
+    def in_one_dtype(self, dtype: str) -> NewValues:
+        return {f"{key.prefix}dtype": dtype for key in self.operator.operands}
+
+    def with_kernel(self, kernel: Iterable[int]) -> NewValues:
+        key = self.operator.kernel
+        return {key.name: key.with_axes(self.options[key.name], tuple(kernel))} if key else {}

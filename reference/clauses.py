@@ -1,5 +1,6 @@
-"""Numbered clauses, and those that hold for every operator. Each operator defines its own."""
+"""Numbered clauses, and those that several operators share. Each operator defines its own."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -8,25 +9,41 @@ class Clause(NamedTuple):
     title: str
     text: str
     source: str
+    #: The heading that it stands under in reports.
+    topic: str
     #: For an error clause whose source names the exception: that type's name.
     raises: str | None = None
     #: For an error clause that also allows an empty result: the name of that question.
     or_empty: str | None = None
 
+    @property
+    def mistake(self) -> str:
+        """What an error clause is about. Other clauses have none."""
+        return self.title.partition("Error: ")[2]
+
 
 DEFINED: dict[str, Clause] = {}
 
 
-def clause(id: str, title: str, text: str, source: str, **outcomes: str) -> Clause:
-    """Stored results cite clauses by id, so an id is never reused."""
-    if id in DEFINED:
-        raise ValueError(f"two clauses have the id {id}")
-    return DEFINED.setdefault(id, Clause(id, title, text, source, **outcomes))
+def topic(heading: str) -> Callable[..., Clause]:
+    """A function that defines clauses under this heading."""
+
+    def clause(id: str, title: str, text: str, source: str, **outcomes: str) -> Clause:
+        if id in DEFINED:  # Stored results cite clauses by id, so an id is never reused.
+            raise ValueError(f"two clauses have the id {id}")
+        return DEFINED.setdefault(id, Clause(id, title, text, source, heading, **outcomes))
+
+    return clause
 
 
 CALCULUS = "The derivative of the forward definition"
 IEEE = "IEEE 754 arithmetic"
+LESSON = "The padding and stride lesson"
 SUITE = "This suite"
+
+NUMERICS = "Numerics"
+clause = topic(NUMERICS)
+invalid = topic("Invalid calls")
 
 # fmt: off
 EXACT = clause(
@@ -50,4 +67,13 @@ EMPTY = clause(
     "N6", "Empty tensors",
     "An empty batch gives an empty output and zero gradients. Allowed when another axis is "
     "empty: computing, or refusing.", SUITE)
+
+BAD_STRIDE = invalid("E1", "Error: stride", "A stride below 1 is refused.", SUITE)
+BAD_DILATION = invalid("E2", "Error: dilation", "A dilation below 1 is refused.", SUITE)
+NO_OUTPUT = invalid(
+    "E8", "Error: no window fits",
+    "A kernel larger than the padded input gives no output, and nor does padding that crops a "
+    "whole transposed output. Allowed: refusing, or an empty result of the right shape.", LESSON,
+    or_empty="no_window_fits")
+BAD_KERNEL = invalid("E10", "Error: empty kernel", "A kernel of length 0 is refused.", SUITE)
 # fmt: on

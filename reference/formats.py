@@ -5,7 +5,7 @@ from math import ldexp
 
 import numpy as np
 
-from opconform.reference.call import Array
+from opconform.reference.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.call import PAD_MODES, Array, Call, Padding, Shape
+from opconform.reference.arrays import Array, Shape
+from opconform.reference.call import Call
+from opconform.reference.window import PAD_MODES, Padding
 
 #: Windows are copied about this many elements at a time, which keeps the copy in cache.
 BLOCK = 1 << 17
@@ -38,7 +40,7 @@ def conv_gradients(x: Array, w: Array, dy: Array, call: Call) -> tuple[Array, Ar
 
 
 def conv_transpose(x: Array, w: Array, call: Call) -> Array:
-    size = tuple(n + sum(p) for n, p in zip(call.out, _margins(call), strict=True))
+    size = tuple(n - extra for n, extra in zip(call.window.extent, call.output_pad, strict=True))
     return unpad(spread(x, w, size, call), _margins(call))
 
 

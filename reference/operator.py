@@ -2,17 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from math import prod
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from opconform.reference.call import Array, Arrays, Call, Option, Shape
+from opconform.reference.arrays import Array, Arrays, Shape, Tensors, as_array, one_hot
+from opconform.reference.call import Call, NewValues
 from opconform.reference.clauses import EMPTY, Clause
 from opconform.reference.formats import FORMATS
+from opconform.reference.keys import DTYPE, DTYPES, Choice, Contents, Key, Operand, X
+from opconform.reference.questions import Question
+from opconform.reference.shares import Shares
+from opconform.reference.window import Window
 
 C = TypeVar("C", bound=Call)
+
+#: More than a call has reasons to be refused, so that a `repair` which does not help ends.
+MOST_REPAIRS = 20
 
 
 class Answer(NamedTuple):
@@ -37,53 +44,176 @@ class Mistake(NamedTuple):
     zeroes: bool = False
     #: Ends the text. Where several variants of a mistake give the same result, all are named.
     variant: str = ""
+    #: The same with ever less detail, for a title that must be true of several cases.
+    vaguer: tuple[str, ...] = ()
 
 
-WEIGHT_KEYS = ("w", "w_dtype", "w_layout")
-#: More than a call has reasons to be refused, so that a `repair` which does not help ends.
-MOST_REPAIRS = 20
+class Demand(NamedTuple):
+    """What the spec asks of a backend for one call."""
+
+    broken: Clause | None  # the error clause that the call breaks
+    question: str | None  # set if the backend may choose between refusing and answering
+
+    @property
+    def kind(self) -> Literal["values", "refusal", "either"]:
+        return "either" if self.question else "refusal" if self.broken else "values"
+
+    @property
+    def may_refuse(self) -> bool:
+        return self.kind != "values"
 
 
 class Operator(ABC):
-    """Inputs are named x, w, bias and dy; outputs y, dx, dw and dbias."""
+    """Its inputs are its operands and dy. Its outputs are its results and their gradients."""
 
-    #: The keys of `Case` that its lines take, besides those that every operator has.
-    keys: ClassVar[tuple[str, ...]] = ()
-    #: Keys of its own, with their defaults. A call has their values in `options`.
-    options: ClassVar[dict[str, Option]] = {}
+    #: Its operands and its other arguments, in the order of a line.
+    arguments: ClassVar[tuple[Key, ...]] = (X,)
+    #: What its forward pass returns, y first. dy is the gradient of y alone.
+    result_names: ClassVar[tuple[str, ...]] = ("y",)
+    #: The argument whose spatial axes are the kernel's, if it slides one.
+    kernel: ClassVar[Key | None] = None
+    transposed: ClassVar[bool] = False
     #: The dtypes that its lines may name, those of error cases included.
     dtypes: ClassVar[tuple[str, ...]] = tuple(FORMATS)
     #: The clause that a wrong gradient breaks.
     gradient_clause: ClassVar[Clause]
     #: Each mistake's id, with the clauses that it can break. The first that applies is cited.
     broken_by: ClassVar[dict[str, tuple[Clause, ...]]] = {}
+    #: What backends answer differently, by the name in a convention, and words for the answers.
+    questions: ClassVar[dict[str, Question]] = {}
+    answer_words: ClassVar[dict[str, str]] = {}
+    #: Lines, less its name, that give each key several values. Conditions are tried on them.
+    samples: ClassVar[tuple[str, ...]] = ("x=2x3", "x=1x2x5 dtype=float16 grad=yes")
     #: The sources' worked examples on `ramp` data, by the start of their lines.
     examples: ClassVar[dict[str, Clause]] = {}
     #: Whether zero is a special point of the operator, which exact data should then include.
-    kinked: ClassVar[bool] = False
+    special_at_zero: ClassVar[bool] = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.operands = [key for key in self.arguments if isinstance(key, Operand)]
+        #: The arguments that are handed to the operator as they are.
+        self.parameters = [k for k in self.arguments if not isinstance(k, Operand | Contents)]
+        dtypes = (
+            Choice(f"{key.prefix}dtype", None, DTYPES, follows="dtype", needs=key.name)
+            for key in self.operands[1:]
+        )
+        types = (
+            Choice(f"{key.name}_type", "tensor", ("tensor", "list"))
+            for key in self.operands
+            if key.may_be_list
+        )
+        self.keys = (*self.arguments, DTYPE, *dtypes, *types)
+
+    # The call's form.
+
+    def window(self, call: Call) -> Window:
+        ones, options = (1,) * call.rank, call.options
+        if not call.windowed:
+            return Window(call.size, ones)
+        given = self.kernel and self.kernel.axes(options[self.kernel.name])
+        return Window(
+            call.size,
+            (*(given or ()), *ones)[: call.rank],  # A weight may have the wrong rank.
+            options.get("stride", ones),
+            options.get("dilation", ones),
+            options["pad"],
+            options.get("output_pad", (0,) * call.rank),
+            options.get("ceil", False),
+            self.transposed,
+        )
+
+    def out_channels(self, call: Call) -> int:
+        return call.in_channels
+
+    def results(self, call: Call) -> Tensors:
+        return dict.fromkeys(self.result_names, (call.output_shape, call.dtype))
+
+    def work(self, call: Call) -> int:
+        """About how many multiplications or comparisons the forward pass takes."""
+        return prod(call.x)
+
+    def scratch(self, call: Call) -> int:
+        """The most elements that the reference holds in one array of its own."""
+        return prod(call.padded_shape)
+
+    def as_arrays(self, tensors: dict[str, Any]) -> Arrays:
+        """Inputs or outputs, by name, from whatever users hold them in."""
+        numbers = {key.name for key in self.operands if key.may_be_number}
+        arrays = {name: as_array(name, tensor) for name, tensor in tensors.items()}
+        return {
+            name: np.atleast_1d(array) if name.removeprefix("d") in numbers else array
+            for name, array in arrays.items()
+        }
+
+    # Which calls are valid.
+
+    def nonsense(self, call: Call) -> str | None:
+        """Why the arguments mean nothing together, so that the call is not even an error case."""
+        return None
 
     @abstractmethod
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
         """The error clause that the call breaks, if any."""
 
+    def computable(self, call: Call) -> bool:
+        """Whether the call has a mathematical result, even if a clause says to refuse it."""
+        return self.violation(call) is None
+
+    def optional(self, call: Call) -> str | None:
+        """If a backend may either compute this call or refuse it: the name of that question."""
+        return None
+
+    def demand(self, call: Call, device: str = "cpu") -> Demand:
+        broken = self.violation(call, device)
+        return Demand(broken, broken.or_empty if broken else self.optional(call))
+
+    def nearest_valid(self, call: C, device: str = "cpu") -> C | None:
+        """For a call that may be refused, the most similar one that may not."""
+        for _ in range(MOST_REPAIRS):
+            if not (reason := self.violation(call, device) or self.optional(call)):
+                return call
+            call = call.replace(**self.repair(call, reason))
+        return None
+
+    def repair(self, call: Call, reason: Clause | str) -> NewValues:
+        """The smallest change that removes a broken clause, or a question that is left open."""
+        defaults = {key.name: key.plain(call.options) for key in self.parameters}
+        return defaults | call.in_one_dtype("float32")
+
     @abstractmethod
     def clauses(self, call: Call) -> Iterator[Clause]:
         """The clauses that a valid call exercises, the defining one first."""
 
+    def refusal_clause(self, call: Call) -> Clause:
+        """The clause that refusing this valid call breaks."""
+        return EMPTY if 0 in call.x else next(self.clauses(call))
+
+    def form_clause(self, call: Call) -> Clause:
+        """The clause that a result of the wrong shape or dtype breaks."""
+        return next(self.clauses(call))
+
+    def asked(self, call: Call) -> Iterator[str]:
+        """The questions that the call puts, besides those that its row's conventions answer."""
+        return iter(())
+
+    # The values, and how far sound arithmetic may be from them.
+
     @abstractmethod
-    def output_shape(self, call: Call) -> Shape: ...
+    def evaluate(self, call: Call, inputs: Arrays) -> Arrays:
+        """The results, and the gradients if the call asks for them."""
 
     @abstractmethod
     def terms(self, call: Call) -> dict[str, int]:
         """For each output, the most terms that one of its elements sums."""
 
-    @abstractmethod
-    def evaluate(self, call: Call, inputs: Arrays) -> Arrays:
-        """y, and the gradients if the call asks for them."""
-
-    @abstractmethod
     def magnitudes(self, call: Call, inputs: Arrays) -> Arrays:
         """For each output element, the sum of its terms' absolute values."""
+        return self.evaluate(call, {name: np.abs(array) for name, array in inputs.items()})
+
+    def keeps_integers(self, call: Call) -> bool:
+        """Whether whole inputs give whole terms, which can then be judged with no tolerance."""
+        return False
 
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
         """The size of what a sound implementation may round to the call's dtype on the way."""
@@ -100,12 +230,12 @@ class Operator(ABC):
     def summands(self, call: Call, inputs: Arrays, name: str, index: Shape) -> Array:
         """The terms that one element of an output adds up. Zeros among them do no harm.
 
-        This serves the gradient of a weight or bias, in which y is linear.
+        This serves the gradient of any operand in which y is linear.
         """
-        operand, forward = name.removeprefix("d"), replace(call, grad=False)
-        none = inputs | {
-            key: np.zeros_like(inputs[key]) for key in (operand, "bias") if key in inputs
-        }
+        operand, forward = name.removeprefix("d"), call.replace(grad=False)
+        none = inputs | {operand: np.zeros_like(inputs[operand])}
+        if "bias" in inputs:  # Subtracting it again would round.
+            none["bias"] = np.zeros_like(inputs["bias"])
         one = none | {operand: one_hot(inputs[operand].shape, index)}
         return inputs["dy"] * (self.evaluate(forward, one)["y"] - self.evaluate(forward, none)["y"])
 
@@ -113,55 +243,10 @@ class Operator(ABC):
         """The allowed answers where the spec leaves these inputs' result open."""
         return iter(())
 
+    def shares(self, call: Call, inputs: Arrays) -> dict[str, Shares]:
+        """For outputs whose elements may each take one of `choices`, but must also add up."""
+        return {}
+
     def mistakes(self, call: Call) -> Iterator[Mistake]:
         """Explanations to try on a wrong result, the more specific ones first."""
         return iter(())
-
-    def refusal_clause(self, call: Call) -> Clause:
-        """The clause that refusing this valid call breaks."""
-        return EMPTY if 0 in call.x else next(self.clauses(call))
-
-    def form_clause(self, call: Call) -> Clause:
-        """The clause that a y of the wrong shape or dtype breaks."""
-        return next(self.clauses(call))
-
-    def work(self, call: Call) -> int:
-        """About how many multiplications the forward pass takes."""
-        return prod(call.x)
-
-    def computable(self, call: Call) -> bool:
-        """Whether the call has a mathematical result, even if a clause says to refuse it."""
-        return self.violation(call) is None
-
-    def optional(self, call: Call) -> str | None:
-        """If a backend may either compute this call or refuse it: the name of that question."""
-        return None
-
-    def nearest_valid(self, call: C, device: str = "cpu") -> C | None:
-        """For a call that may be refused, the most similar one that may not."""
-        for _ in range(MOST_REPAIRS):
-            if not (reason := self.violation(call, device) or self.optional(call)):
-                return call
-            call = replace(call, **self.repair(call, reason))
-        return None
-
-    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
-        """The smallest change that removes a broken clause, or a question that is left open."""
-        return {"options": self.options, **one_dtype("float32")}
-
-    def outputs(self, call: Call) -> dict[str, tuple[Shape, str]]:
-        """The shape and dtype of each result, in the order that adapters return them."""
-        outputs = {"y": (self.output_shape(call), call.dtype)}
-        if call.grad:
-            outputs |= {f"d{name}": operand for name, operand in call.operands.items()}
-        return outputs
-
-
-def one_dtype(dtype: str) -> dict[str, str]:
-    return {"dtype": dtype, "w_dtype": dtype, "bias_dtype": dtype}
-
-
-def one_hot(shape: Shape, index: Shape) -> Array:
-    array = np.zeros(shape)
-    array[index] = 1
-    return array

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from opconform.reference.arrays import Array
 from opconform.reference.bounds import RANDOM_WALK
-from opconform.reference.call import Array
 from opconform.reference.formats import FORMATS, Format
 
 #: How many multiples of the basic frequency are tried. They stand for finer spacings too.

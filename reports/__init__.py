@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from opconform.reports.causes import find_causes
 from opconform.reports.conventions import survey
 from opconform.reports.document import write_page
+from opconform.reports.findings import list_findings
 from opconform.reports.merge import Merged, collector_paused, merge_runs
 from opconform.reports.payload import pack
 from opconform.reports.spreadsheet import write_csv
@@ -19,12 +19,12 @@ def write_reports(sources: list[Path], out: Path) -> Path:
 @collector_paused()
 def write_merged(merged: Merged, out: Path) -> list[Path]:
     """The paths of the page, the CSV and the Markdown summary."""
-    causes = find_causes(merged.columns)
+    findings = list_findings(merged.columns)
     page = write_page(
         out / "report.html",
         merged=merged,
-        causes=causes,
+        findings=findings,
         questions=survey(merged),
-        payload=pack(merged, causes),
+        payload=pack(merged, findings),
     )
-    return [page, write_csv(merged, out), write_summary(merged, causes, out)]
+    return [page, write_csv(merged, out), write_summary(merged, findings, out)]

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from opconform.reports import gaps, lines
-from opconform.reports.causes import find_causes
+from opconform.reports import gaps
 from opconform.reports.column import Column
+from opconform.reports.findings import list_findings
 from opconform.reports.regressions import (
     CHANGED,
     NEWLY_COVERED,
     REGRESSIONS,
     UNEXPECTED,
-    Comparison,
+    FaultComparison,
     Step,
     judged_outputs,
 )
 from opconform.reports.wording import STATUS_WORDS
-from opconform.results import FAILURES, JUDGED, UNJUDGED, Row, failed, faults
+from opconform.results.records import FAILURES, JUDGED, UNJUDGED, Row, failed, faults
 
 FIXES = "Fixes"
 CONVENTIONS = "Changed conventions"
@@ -59,7 +59,7 @@ def join(old: Column, new: Column) -> pd.DataFrame:
     A result that NEW's last runs did not renew says nothing of them, unless it is a failure.
     """
     current = new.table[~new.table["earlier"] | new.table["status"].isin(FAILURES)]
-    fields = ["case", "bits", *_TEXTS]
+    fields = ["case", "bits", "op", "dtype", *_TEXTS]
     both = old.table[fields].merge(current[fields], "outer", "case", suffixes=("_old", "_new"))
     texts = [f"{field}_{side}" for field in _TEXTS for side in ("old", "new")]
     return both.assign(**{name: both[name].where(both[name].notna(), "") for name in texts})
@@ -90,7 +90,7 @@ class _Classifier:
     def __init__(self, old: Column, new: Column) -> None:
         self.old, self.new = old, new
         self.old_titles, self.new_titles = _finding_titles(old), _finding_titles(new)
-        self.comparison = Comparison(old.header, new.header)
+        self.comparison = FaultComparison(old.header, new.header)
         self.retired = _retired(old, new)
 
     def classify(self, joined: Any) -> Iterator[tuple[str, str, str]]:
@@ -171,12 +171,12 @@ def _mended(old: Row, new: Row) -> list[str]:
 
 
 def _finding_titles(column: Column) -> dict[str, str]:
-    findings = [cause.finding for cause in find_causes([column])]
+    findings = [listed.finding for listed in list_findings([column])]
     return {case: finding["title"] for finding in findings for case in finding["cases"]}
 
 
 def _conventions(row: Any) -> Iterator[str]:
-    op = lines.operator(row.case)
+    op = row.op_new
     old, new = (
         dict(token.partition("=")[::2] for token in text.split())
         for text in (row.convention_old, row.convention_new)
@@ -196,8 +196,7 @@ def _drift(both: pd.DataFrame) -> Iterator[Change]:
     """
     passed = both[(both["status_old"] == "pass") & (both["status_new"] == "pass")]
     measured = passed.dropna(subset=["bits_old", "bits_new"])
-    kinds = [f"{lines.operator(line)} in {lines.dtype(line)}" for line in measured["case"]]
-    for kind, rows in measured.groupby(pd.Series(kinds, measured.index)):
+    for kind, rows in measured.groupby(measured["op_new"] + " in " + measured["dtype_new"]):
         gain = (rows["bits_new"] - rows["bits_old"]).round(1)
         gained, lost = rows[gain >= DRIFT_BITS], rows[gain <= -DRIFT_BITS]
         lopsided = abs(len(gained) - len(lost)) > 3 * sqrt(len(gained) + len(lost))

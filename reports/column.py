@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from opconform.explain import target_name
 from opconform.reports import gaps
-from opconform.results import FAILURES, JUDGED, UNJUDGED, Header, Row, Run
+from opconform.results.explain import target_name
+from opconform.results.records import FAILURES, JUDGED, UNJUDGED, Header, Row, Run
 
 #: To declare a call unsupported is the proper end of these failures.
 _REFUSALS = ("refused_valid", "wrong_error")
@@ -29,10 +29,11 @@ class Column:
 
     @cached_property
     def header(self) -> Header:
-        """The latest run's, with the clauses and deviations of them all."""
+        """The latest run's, with the clauses, operators and deviations of them all."""
         header = self.runs[-1].header.copy()
         headers = [run.header for run in self.runs]
         header["clauses"] = {k: v for h in headers for k, v in h.get("clauses", {}).items()}
+        header["operators"] = {k: v for h in headers for k, v in h.get("operators", {}).items()}
         header["deviations"] = {k: v for h in headers for k, v in h.get("deviations", {}).items()}
         return header
 

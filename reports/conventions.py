@@ -7,27 +7,27 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from opconform.reports import lines
+from opconform.reference.questions import GEOMETRY, NUMBERS, Question
 from opconform.reports.column import Column
-from opconform.reports.excerpts import faults_with_excerpt
 from opconform.reports.merge import ABSENT, Merged
-from opconform.reports.questions import (
-    ERRORS,
-    GEOMETRY,
-    NUMBERS,
-    QUESTIONS,
-    Question,
-    asked,
-    choice_words,
-    variant,
-)
 from opconform.reports.wording import STATUS_WORDS
-from opconform.results import FAILURES, UNJUDGED, Fault, Row
+from opconform.results.records import (
+    FAILURES,
+    NO_RESULT,
+    UNJUDGED,
+    Fault,
+    Header,
+    Row,
+    faults_with_excerpt,
+    in_forward_pass,
+    outputs,
+)
 
+ERRORS = "Errors"
 _COMPOSED = ", using a second call"
 
 
-class Answer(NamedTuple):
+class Behaviour(NamedTuple):
     kind: str  # passed, known, unexpected or unsupported
     text: str
     error: str = ""
@@ -38,7 +38,7 @@ class Tally:
     """How often one backend gave one answer, and the shortest case on which it did."""
 
     column: int
-    answer: Answer
+    answer: Behaviour
     example: str = ""
     reason: str = ""
     count: int = 0
@@ -47,7 +47,7 @@ class Tally:
 @dataclass
 class Survey:
     question: Question
-    tallies: dict[tuple[int, Answer], Tally] = field(default_factory=dict)
+    tallies: dict[tuple[int, Behaviour], Tally] = field(default_factory=dict)
 
     def of(self, column: int) -> list[Tally]:
         """Commonest first. Opting out is an answer only if the backend gave no other."""
@@ -70,65 +70,85 @@ class Survey:
 
 def survey(merged: Merged) -> list[Survey]:
     """The questions that at least one backend answered."""
-    errors = {
-        id: Question(ERRORS, clause["title"].removeprefix("Error: "), id)
-        for id, clause in merged.clauses.items()
-        if clause["title"].startswith("Error: ")
-    }
-    surveys = {name: Survey(question) for name, question in (QUESTIONS | errors).items()}
+    spec = [_Questions(column.header) for column in merged.columns]
+    surveys = {question: Survey(question) for known in spec for question in known.all()}
     for index, column in enumerate(merged.columns):
         for row in _telling_rows(column.table):
-            for name, answer, source in _answers(row, column.failures.get(row.case), errors):
-                if name not in surveys:
-                    surveys[name] = Survey(Question(NUMBERS, name, ""))
-                tally = surveys[name].tallies.setdefault((index, answer), Tally(index, answer))
+            for question, given, source in _behaviours(
+                row, column.failures.get(row.case), spec[index]
+            ):
+                tallies = surveys.setdefault(question, Survey(question)).tallies
+                tally = tallies.setdefault((index, given), Tally(index, given))
                 if not tally.count or len(row.case) < len(tally.example):
                     tally.example, tally.reason = row.case, _reason(source, column)
                 tally.count += 1
     return [entry for entry in surveys.values() if entry.tallies]
 
 
+class _Questions:
+    """Those that a run's header declares: each operator's, and one for each error clause."""
+
+    def __init__(self, header: Header) -> None:
+        self.operators = header["operators"]
+        self.by_name = {
+            (op, name): Question(*(cited[field] for field in Question._fields))  # type: ignore[literal-required]
+            for op, operator in self.operators.items()
+            for name, cited in operator["questions"].items()
+        }
+        self.errors = {
+            id: Question(ERRORS, clause["mistake"], id, "An empty result")
+            for id, clause in header["clauses"].items()
+            if "mistake" in clause
+        }
+
+    def all(self) -> list[Question]:
+        return [*self.by_name.values(), *self.errors.values()]
+
+    def named(self, op: str, name: str) -> Question:
+        return self.by_name.get((op, name)) or Question(NUMBERS, name, "", any_data=True)
+
+    def words(self, op: str, choice: str) -> str:
+        words = self.operators[op]["answer_words"] if op in self.operators else {}
+        return words.get(choice, choice.capitalize())
+
+
 def _telling_rows(table: pd.DataFrame) -> Iterable[Any]:
-    telling = (table["convention"] != "") | table["case"].map(lines.exact).astype(bool)
+    telling = (table["convention"] != "") | (table["data"] == "exact")
     return table[telling & ~table["status"].isin(UNJUDGED)].itertuples(index=False)
 
 
-def _answers(
-    row: Any, failure: Row | None, errors: dict[str, Question]
-) -> Iterator[tuple[str, Answer, Any]]:
+def _behaviours(
+    row: Any, failure: Row | None, spec: _Questions
+) -> Iterator[tuple[Question, Behaviour, Any]]:
     """Each question, its answer, and the part of the check that gave it."""
-    first, exact = row.clauses.partition(" ")[0], lines.exact(row.case)
     found = faults_with_excerpt(failure) if failure else []
     forward = _forward_pass(row, found)
-    named = dict(_conventions(forward or row, exact)) if row.convention else {}
-    yield from ((name, answer, forward or row) for name, answer in named.items())
-    if not (exact and first):
-        return
-    if lines.operator(row.case) == "prelu":
-        for fault in found:
-            if "evidence" in fault and fault.get("output", "").startswith("dx"):
-                yield "gradient_at_zero", _wrong_gradient(dx := _part(row, fault)), dx
-    if row.status == "unsupported" and " P13" in row.clauses:
-        yield "gradient_at_zero", _outcome(row, ""), row
-    if not forward:
-        return
-    if first in errors:
-        yield first, _outcome(forward, "An empty result"), forward
-    for name in asked(row.case, row.clauses, forward.status in FAILURES):
-        if name not in named:
-            yield name, _outcome(forward, QUESTIONS[name].computed), forward
+    named = dict(_conventions(forward or row, spec))
+    yield from ((question, answer, forward or row) for question, answer in named.items())
+    asked = [spec.named(row.op, name) for name in row.questions.split()]
+    if row.data == "exact" and (error := spec.errors.get(row.clauses.partition(" ")[0])):
+        asked.append(error)
+    for question in (question for question in asked if question not in named):
+        if question.output == "y":
+            yield from (
+                [(question, _outcome(forward, question.computed), forward)] if forward else ()
+            )
+        elif row.status == "unsupported":
+            yield question, _outcome(row, ""), row
+        elif found and "evidence" in found[0] and outputs(found[0])[0] == question.output:
+            yield question, _wrong_value(part := _part(row, found[0])), part
 
 
 def _forward_pass(row: Any, found: list[Fault]) -> Any:
     """The row as if no gradients had been asked for, or None if it does not tell."""
     for fault in found:
-        if "y" in fault.get("output", "").split() or fault["status"] == "accepted_invalid":
+        if ("output" in fault and in_forward_pass(fault)) or fault["status"] == "accepted_invalid":
             return _part(row, fault)
     if "y" in row.passed.split():
         return _part(row, Fault(status="pass"))
     # Release 0.1.0 did not say which pass was refused, crashed or was unsupported.
-    unplaced = row.status in ("crash", "timeout", "refused_valid", "unsupported")
-    if (found and row.output) or (unplaced and lines.value(row.case, "grad")):
+    unplaced = row.status in (*NO_RESULT, "unsupported")
+    if (found and row.output) or (unplaced and row.grad):
         return None
     return row
 
@@ -136,17 +156,19 @@ def _forward_pass(row: Any, found: list[Fault]) -> Any:
 def _part(row: Any, fault: Fault) -> Any:
     """The row with this as its only fault."""
     fields = ABSENT.keys() & Fault.__annotations__.keys()
-    return row._replace(**{field: fault.get(field, ABSENT[field]) for field in fields})
+    part = row._replace(**{field: fault.get(field, ABSENT[field]) for field in fields})
+    return part._replace(faults=[fault])
 
 
-def _conventions(row: Any, exact: bool) -> Iterator[tuple[str, Answer]]:
-    for convention in row.convention.split():
-        name = variant(convention.partition("=")[0], row.case)
-        question = QUESTIONS.get(name)
-        if exact or not question or question.any_data:
-            composed = row.composed and not row.error and question and question.section == GEOMETRY
-            words = choice_words(convention) + (_COMPOSED if composed else "")
-            yield name, Answer("passed", words, row.error)
+def _conventions(row: Any, spec: _Questions) -> Iterator[tuple[Question, Behaviour]]:
+    for name, _, choice in (convention.partition("=") for convention in row.convention.split()):
+        question = spec.named(row.op, name)
+        if row.data == "exact" or question.any_data:
+            composed = row.composed and not row.error and question.section == GEOMETRY
+            yield (
+                question,
+                Behaviour("passed", spec.words(row.op, choice) + _COMPOSED * composed, row.error),
+            )
 
 
 def _kind(row: Any) -> str:
@@ -155,23 +177,23 @@ def _kind(row: Any) -> str:
     return "passed" if row.status == "pass" else "unsupported"
 
 
-def _outcome(row: Any, computed: str) -> Answer:
+def _outcome(row: Any, computed: str) -> Behaviour:
     if row.error and row.status not in ("crash", "unsupported"):
         text = "Refused"
     elif row.status == "pass":
         text = computed + _COMPOSED * row.composed
     elif row.status == "accepted_invalid":
-        text = "Computed" if row.message.startswith("computed correctly") else "Returns a result"
+        text = "Computed" if row.faults[0].get("computed") else "Returns a result"
     else:
         text = STATUS_WORDS[row.status]
-    return Answer(_kind(row), text, row.error)
+    return Behaviour(_kind(row), text, row.error)
 
 
-def _wrong_gradient(row: Any) -> Answer:
+def _wrong_value(row: Any) -> Behaviour:
     """A value that the spec does not allow has no convention, but the excerpt shows it."""
     excerpt = zip(row.evidence["actual"], row.evidence["wrong"], strict=True)
     values = {v for actual, wrong in excerpt for v, bad in zip(actual, wrong, strict=True) if bad}
-    return Answer(_kind(row), "0" if values == {0} else "Wrong value")
+    return Behaviour(_kind(row), "0" if values == {0} else "Wrong value")
 
 
 def _reason(row: Any, column: Column) -> str:

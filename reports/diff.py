@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opconform.errors import UsageError
-from opconform.explain import counted
 from opconform.reports.changes import LOST, SECTIONS, Change, changes, join
 from opconform.reports.column import Column
 from opconform.reports.identity import adapter_of
 from opconform.reports.merge import Merged, merge_runs
 from opconform.reports.regressions import REGRESSIONS, UNEXPECTED
 from opconform.reports.sides import counterpart, outdated, separate, target_of
-from opconform.results import JUDGED, Header, Run
+from opconform.results.explain import counted
+from opconform.results.records import JUDGED, Header, Run
 
 
 @dataclass

@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from opconform import __version__
-from opconform.explain import command, counted
 from opconform.reports.changes import SECTIONS
+from opconform.reports.conventions import ERRORS
 from opconform.reports.files import replacing
-from opconform.reports.questions import ERRORS
 from opconform.reports.wording import STATUS_WORDS
+from opconform.results.explain import command, counted
 
 PAGE = Path(__file__).parent / "page"
 _OPENING = "<!doctype html>\n<!-- Written by opconform. -->\n"

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
-from opconform.explain import blame, counted
 from opconform.reports.identity import machine_of
-from opconform.results import UNJUDGED, Row, Run
+from opconform.results.explain import blame, counted
+from opconform.results.records import UNJUDGED, Row, Run
 
 if TYPE_CHECKING:
     from opconform.reports.column import Column

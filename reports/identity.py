@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 from packaging.version import InvalidVersion, Version
 
-from opconform.explain import target_name
-from opconform.results import Header, Run
+from opconform.results.explain import target_name
+from opconform.results.records import Header, Run
 
 
 class Stored(NamedTuple):

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from opconform.reports import gaps
 from opconform.reports.column import Column
 from opconform.reports.identity import Group, Stored, group_runs, variants
-from opconform.results import CitedClause, Row, Run, failed
-from opconform.store import read_runs
+from opconform.results.records import CitedClause, Row, Run, failed
+from opconform.results.store import read_runs
 
 #: What each field's column holds where a row lacks it: None for lists and dictionaries.
 ABSENT: dict[str, object] = {

@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opconform.explain import command
-from opconform.reports.causes import Cause
-from opconform.reports.excerpts import faults_with_excerpt
+from opconform.reports.findings import Listed
 from opconform.reports.merge import Merged
 from opconform.reports.wording import STATUS_WORDS
-from opconform.results import FAILURES, Fault, faults
+from opconform.results.explain import command
+from opconform.results.records import FAILURES, Fault, faults, faults_with_excerpt
 
 #: How many failures keep their message, and how many their heat maps, besides each finding's own.
 MESSAGES = 20_000
@@ -32,19 +31,24 @@ _OUTCOME = (
 )
 #: The same, of each fault; and the fields that only some failures keep.
 _FAULT = ("status", "output", "known", "clause", "error")
-_DETAIL = ("message", "explanation", "symptoms", "bits", "unexcused", "incidental")
+_DETAIL = ("message", "explanation", "symptoms", "bits", "unexcused", "incidental", "index")
+#: What the page filters and counts cases by. Cases that agree in them all share one record.
+_FACTS = ("op", "dtype", "data", "grad", "features")
 
 
-def pack(merged: Merged, causes: list[Cause]) -> str:
+def pack(merged: Merged, findings: list[Listed]) -> str:
     """JSON, compressed and in base 64, so that no text in it can be read as markup."""
-    fields = ["case", "clauses", "label"]
+    fields = ["case", "clauses", "label", "window", *_FACTS]
     rows = pd.concat([column.table[fields] for column in merged.columns], ignore_index=True)
     cases = rows.drop_duplicates("case")
     labelled = rows[rows["label"] != ""]
     numbers = pd.Index(cases["case"])
     clause_codes, clause_sets = pd.factorize(cases["clauses"])
-    columns = [_column(merged, index, causes, numbers) for index in range(len(merged.columns))]
-    for column, row, detail in _details(merged, causes):
+    facts = cases[list(_FACTS)]
+    fact_codes = facts.groupby(list(_FACTS), sort=False).ngroup()
+    operators = {k: v for column in merged.columns for k, v in column.header["operators"].items()}
+    columns = [_column(merged, index, findings, numbers) for index in range(len(merged.columns))]
+    for column, row, detail in _details(merged, findings):
         columns[column]["details"][row] = detail
     data = {
         "words": STATUS_WORDS,
@@ -53,27 +57,31 @@ def pack(merged: Merged, causes: list[Cause]) -> str:
         "lines": cases["case"].tolist(),
         "clauseSets": [text.split() for text in clause_sets],
         "clauseSetOf": clause_codes.tolist(),
+        "facts": facts[~fact_codes.duplicated()].to_dict("records"),
+        "factsOf": fact_codes.tolist(),
+        "windows": cases["window"].tolist(),
+        "transposed": [name for name, operator in operators.items() if operator["transposed"]],
         "labels": list(dict(zip(labelled["case"], labelled["label"], strict=True)).items()),
         "columns": columns,
         "findings": [
-            {**cause.finding, "cases": len(cause.finding["cases"])}
-            | {"faults": faults_with_excerpt(cause.finding["smallest"])}
-            | {"key": cause.key, "column": cause.column, "kind": cause.kind}
-            for cause in causes
+            {**listed.finding, "cases": len(listed.finding["cases"])}
+            | {"faults": faults_with_excerpt(listed.finding["smallest"])}
+            | {"key": listed.key, "column": listed.column, "kind": listed.kind}
+            for listed in findings
         ],
     }
     text = json.dumps(data, separators=(",", ":"))
     return base64.b64encode(gzip.compress(text.encode(), 5, mtime=0)).decode()
 
 
-def _column(merged: Merged, index: int, causes: list[Cause], numbers: Any) -> dict[str, Any]:
+def _column(merged: Merged, index: int, findings: list[Listed], numbers: Any) -> dict[str, Any]:
     column = merged.columns[index]
     table, header = column.table, column.header
     finding_of = {
         case: number
-        for number, cause in enumerate(causes)
-        if cause.column == index
-        for case in cause.finding["cases"]
+        for number, listed in enumerate(findings)
+        if listed.column == index
+        for case in listed.finding["cases"]
     }
     faults_of = {
         case: json.dumps([_chosen(fault, _FAULT) for fault in faults(row)])
@@ -118,13 +126,13 @@ def _numbers(values: "pd.Series[float]") -> list[Any]:
     return values.astype(object).where(np.isfinite(values), None).tolist()
 
 
-def _details(merged: Merged, causes: list[Cause]) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def _details(merged: Merged, findings: list[Listed]) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """The findings take turns, shortest cases first, so that a huge one crowds out no other."""
     failing = [c.table.loc[c.table["status"].isin(FAILURES), "case"] for c in merged.columns]
     places = [dict(zip(cases.tolist(), cases.index, strict=True)) for cases in failing]
     queues = [
-        [(cause.column, case) for case in sorted(cause.finding["cases"], key=len)[:MESSAGES]]
-        for cause in causes
+        [(listed.column, case) for case in sorted(listed.finding["cases"], key=len)[:MESSAGES]]
+        for listed in findings
     ]
     turns = (item for turn in zip_longest(*queues) for item in turn if item)
     excerpts = 0
@@ -133,4 +141,4 @@ def _details(merged: Merged, causes: list[Cause]) -> Iterator[tuple[int, int, di
         for fault in faults_with_excerpt(row):
             excerpts += "evidence" in fault
             details.append(_chosen(fault, _DETAIL + ("evidence",) * (excerpts <= EXCERPTS)))
-        yield index, places[index][case], {"faults": details, "padding": row.get("padding")}
+        yield index, places[index][case], {"faults": details}

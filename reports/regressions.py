@@ -5,17 +5,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from opconform.reports.excerpts import faults_with_excerpt
 from opconform.reports.identity import settings_changed
-from opconform.results import FAILURES, JUDGED, Fault, Header, Row, faults
+from opconform.results.records import (
+    FAILURES,
+    JUDGED,
+    NO_RESULT,
+    Fault,
+    Header,
+    Row,
+    faults,
+    faults_with_excerpt,
+)
 
 REGRESSIONS = "Regressions"
 UNEXPECTED = "New unexpected failures"
 CHANGED = "Failures that changed"
 NEWLY_COVERED = "Known failures in new coverage"
 _GRAVEST_FIRST = (REGRESSIONS, UNEXPECTED, CHANGED, NEWLY_COVERED)
-#: A pass that ends so gives no output, and a forward one leaves the gradients untried.
-_NO_RESULT = ("crash", "timeout", "refused_valid")
 
 
 class Step(NamedTuple):
@@ -28,7 +34,7 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class FaultComparison:
     old: Header
     new: Header
 
@@ -100,7 +106,7 @@ def _was_right(row: Row, output: str) -> bool:
     """For an output that had no fault: whether it was judged."""
     if output in row.get("passed", "").split():
         return True
-    return row["status"] in JUDGED and not any(f["status"] in _NO_RESULT for f in faults(row))
+    return row["status"] in JUDGED and not any(f["status"] in NO_RESULT for f in faults(row))
 
 
 def judged_outputs(row: Row) -> set[str]:

@@ -14,8 +14,8 @@ from opconform.reports.identity import (
     shared_ending,
     version_order,
 )
-from opconform.results import Header
-from opconform.store import find_files, run_id
+from opconform.results.records import Header
+from opconform.results.store import find_files, run_id
 
 
 def separate(old: Path, new: Path) -> tuple[list[Path], list[Path]]:

@@ -10,7 +10,7 @@ from opconform.reports.files import replacing
 from opconform.reports.merge import ABSENT, Merged
 from opconform.reports.table import COLUMNS
 from opconform.reports.wording import fault_words
-from opconform.results import faults
+from opconform.results.records import faults
 
 FIELDS = [name for name in COLUMNS if ABSENT.get(name, "") is not None]
 # Without the byte-order mark, Excel reads UTF-8 as the local code page.

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from opconform.explain import counted
-from opconform.reports.causes import Cause
 from opconform.reports.files import replacing
+from opconform.reports.findings import Listed
 from opconform.reports.merge import Merged
+from opconform.results.explain import counted
 
 _OPENING = "<!-- Written by opconform. -->\n"
 #: A job's page holds at most 1 MiB.
@@ -15,7 +15,7 @@ _LONGEST_TEXT = 500
 _COUNTS = ("passed", "known", "unexpected", "unsupported")
 
 
-def write_summary(merged: Merged, causes: list[Cause], out: Path) -> Path:
+def write_summary(merged: Merged, findings: list[Listed], out: Path) -> Path:
     lines = ["## opconform", "", _row("Backend", "Profile", *map(str.capitalize, _COUNTS))]
     lines.append(_row("---", "---", *["--:"] * len(_COUNTS)))
     for column in merged.columns:
@@ -26,16 +26,16 @@ def write_summary(merged: Merged, causes: list[Cause], out: Path) -> Path:
     lines += [f"- {_text(note)}" for note in merged.notes]
     layers = merged.unchecked_layers.items()
     lines += [f"- {_text(f'The layer {name} was not checked: {why}')}" for name, why in layers]
-    if causes:
-        lines += ["", f"### {counted(len(causes), 'finding')}, worst first", ""]
+    if findings:
+        lines += ["", f"### {counted(len(findings), 'finding')}, worst first", ""]
         lines += [_row("Kind", "Backend", "Finding", "Checks", "Smallest case")]
         lines += [_row("---", "---", "---", "--:", "---")]
-    for finding, index, kind in causes[:FINDINGS_SHOWN]:
+    for finding, index, kind in findings[:FINDINGS_SHOWN]:
         texts = (kind, merged.columns[index].name, finding["title"])
         example = _text(finding["smallest"]["case"])
         lines.append(_row(*map(_text, texts), f"{len(finding['cases']):,}", example))
-    if causes[FINDINGS_SHOWN:]:
-        lines += ["", f"The HTML report has {len(causes) - FINDINGS_SHOWN:,} more."]
+    if findings[FINDINGS_SHOWN:]:
+        lines += ["", f"The HTML report has {len(findings) - FINDINGS_SHOWN:,} more."]
     with replacing(out / "summary.md", _OPENING) as (path, file):
         file.write(_OPENING + "\n".join(lines).rstrip() + "\n")
     return path

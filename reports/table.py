@@ -8,7 +8,7 @@ import pandas as pd
 
 from opconform.reports.gaps import overlap
 from opconform.reports.merge import merge_runs
-from opconform.results import Row
+from opconform.results.records import Row
 
 _FIRST = ("case", "backend", "device", "version", "status", "known")
 COLUMNS = list(

@@ -1,6 +1,6 @@
 """Words that the reports share."""
 
-from opconform.results import UNJUDGED, Fault
+from opconform.results.records import UNJUDGED, Fault
 
 STATUS_WORDS = {
     "pass": "Passed",

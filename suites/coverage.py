@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from opconform.case import Case, call_of
+from opconform.cases.case import Case, call_of
+from opconform.cases.syntax import parse_case
 from opconform.reference.operators import CLAUSES
 from opconform.suites.design.covering import count_combinations, levels_of
 from opconform.suites.design.dice import Dice
 from opconform.suites.operators import FAMILIES
 from opconform.suites.profiles import GENERATED, profile
-from opconform.syntax import parse_case
 
 #: For each operator, how many combinations can occur at all.
 FEASIBLE = GENERATED / "feasible.json"

@@ -2,10 +2,10 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator
+from importlib.resources import files
 from pathlib import Path
 from zlib import crc32
 
-from opconform import adapters
 from opconform.errors import unknown
 from opconform.suites.design.dice import Dice
 from opconform.suites.operators import FAMILIES
@@ -16,7 +16,6 @@ CASES = Path(__file__).parent / "cases"
 GENERATED = CASES / "generated"
 SMOKE_CALLS = 20
 FULL_CLASSICS = 2000
-_THIRD_DATA = (*["special"] * 3, *["special_w"] * 2, "positive", "sparse", "wide")
 
 
 def profile(name: str) -> list[str]:
@@ -51,15 +50,16 @@ def sources() -> list[str]:
 def with_data(calls: Iterable[str]) -> Iterator[str]:
     """New data costs little once a call is compiled: exact, real, and a third kind by its hash."""
     for call in calls:
-        third = _THIRD_DATA[crc32(call.encode()) % len(_THIRD_DATA)]
+        kinds = FAMILIES[call.partition(" ")[0]].other_data
+        third = kinds[crc32(call.encode()) % len(kinds)]
         yield from (call, f"{call} data=real", f"{call} data={third}")
-        if " grad=yes" in call and crc32(call.encode()) // len(_THIRD_DATA) % 4 == 0:
+        if " grad=yes" in call and crc32(call.encode()) // len(kinds) % 4 == 0:
             yield f"{call} data=special_dy"  # Loss scaling relies on an overflow getting through.
 
 
 def regressions() -> Iterator[str]:
     """Every backend is given the example of each backend's known deviations."""
-    for path in sorted(Path(adapters.__file__).parent.glob("*.toml")):
+    for path in sorted(Path(str(files("opconform.adapters"))).glob("*.toml")):
         entries = tomllib.loads(path.read_text(encoding="utf-8"))["deviation"]
         yield from (entry["example"] for entry in entries)
 

@@ -4,9 +4,9 @@ import pytest
 from blind_spots import measure
 from kernels import rows_of_width, write_adapter
 
-from opconform.deviations import Deviation
 from opconform.engine.plan import Plan
 from opconform.engine.session import run_cases
+from opconform.judge.deviations import Deviation
 
 EXAMPLE, *OTHERS = rows_of_width(20, 21, 22, 9)
 LOOSE = {"when": "size[0] > 10", "status": ("wrong_value",), "example": EXAMPLE}

@@ -9,7 +9,7 @@ import pytest
 from kernels import write_adapter
 
 from opconform import parse_case
-from opconform.conditions import condition
+from opconform.cases.conditions import condition
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import run_cases

@@ -11,7 +11,7 @@ from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import load_results
 from opconform.engine import registry
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 
 LINES = rows_of_width(4, 5, 6)
 OFF_BY_ONE = "if case.size == (5,): y[..., -1] += 1"

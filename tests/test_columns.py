@@ -12,7 +12,7 @@ from stored_runs import A, B, C, load_quietly, passed, write_run, wrong
 from opconform import load_results
 from opconform.reports import write_reports
 from opconform.reports.merge import merge_runs
-from opconform.results import UNJUDGED
+from opconform.results.records import UNJUDGED
 from opconform.suites.profiles import PROFILES
 
 LINES = rows_of_width(4, 5, 6)

@@ -7,12 +7,12 @@ import tomli_w
 from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import adapters, load_results, parse_case
-from opconform.deviations import read_deviations, stale
-from opconform.deviations.reading import DIAGNOSES
 from opconform.engine.examination import Examiner, Job, drive
 from opconform.errors import UsageError
+from opconform.judge.deviations import read_deviations, stale
+from opconform.judge.deviations.reading import DIAGNOSES
 from opconform.judge.rows import failing_row
-from opconform.results import Run
+from opconform.results.records import Run
 from opconform.suites.profiles import profile
 
 FIVE, SIX = rows_of_width(5, 6)

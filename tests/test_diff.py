@@ -9,7 +9,7 @@ from stored_runs import failing, fault
 from opconform.engine.backend import context
 from opconform.errors import UsageError
 from opconform.reports.diff import compare_places
-from opconform.store import Writer
+from opconform.results.store import Writer
 
 DEVIATIONS = {
     "steady": {"kind": "bug", "reason": "It always fails."},

@@ -19,14 +19,14 @@ import pytest
 from typer.main import get_command
 
 from opconform import Adapter
-from opconform.case import DATA, DTYPES, LAYOUTS
+from opconform.cases.case import DATA, DTYPES, LAYOUTS, LINE_KEYS
+from opconform.cases.conditions import FACTS
+from opconform.cases.syntax import parse_case
 from opconform.cli import app
-from opconform.conditions import FACTS
-from opconform.deviations import Deviation, read_deviations
 from opconform.engine import registry
+from opconform.judge.deviations import Deviation, read_deviations
 from opconform.reference.operators import OPERATORS
-from opconform.results import ADAPTER_ERROR, FAILURES, End, Header, Row
-from opconform.syntax import keys_of, parse_case
+from opconform.results.records import ADAPTER_ERROR, FAILURES, End, Header, Row
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,7 +54,7 @@ def test_every_name_is_documented():
     for page, names in {
         "results": [*Row.__annotations__, *Header.__annotations__, *End.__annotations__],
         "deviations": [*Deviation.__annotations__, *FACTS],
-        "cases": [*chain(*map(keys_of, OPERATORS)), *DATA, *DTYPES, *LAYOUTS],
+        "cases": [*chain(*LINE_KEYS.values()), *DATA, *DTYPES, *LAYOUTS],
         "judging": [*FAILURES, ADAPTER_ERROR],
         "commands": get_command(app).commands,
         "backends": registry.builtin(),

@@ -6,7 +6,7 @@ import pytest
 from kernels import write_adapter, write_cases
 
 from opconform import parse_case
-from opconform.conditions import condition
+from opconform.cases.conditions import condition
 
 PLAIN = "conv x=1x2x6 w=2x2x2"
 

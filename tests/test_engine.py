@@ -215,7 +215,7 @@ def test_a_deadline_does_not_lose_a_failure_that_awaits_its_retry(tmp_path):
 def test_a_condition_that_fails_during_a_run_is_no_crash(tmp_path):
     (tmp_path / "mine.toml").write_text(
         '[[deviation]]\nid = "a"\nkind = "bug"\nreason = "r"\nstatus = "wrong_value"\n'
-        'when = "bias != (1,) and size == (9,) and len(bias)"'
+        'when = "bias != (1,) and size == (37,) and len(bias)"'
     )
     result = run(write_adapter(tmp_path, "y = y + 1"))
     assert "crash" not in {row["status"] for row in result.rows}

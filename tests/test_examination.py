@@ -8,8 +8,8 @@ from opconform.engine import checker, registry
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import exit_status, run_cases
-from opconform.explain import blame
 from opconform.judge.refusal import nearest_valid
+from opconform.results.explain import blame
 from opconform.suites.profiles import profile
 
 VALID = "conv x=1x1x5 w=1x1x2"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from opconform import load_results
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 
 ROOT = Path(__file__).parents[1]
 FAULTY = """

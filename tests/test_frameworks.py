@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from opconform.engine import registry
-from opconform.results import INCONCLUSIVE, UNJUDGED, faults, unexpected
-from opconform.store import read_runs
+from opconform.results.records import INCONCLUSIVE, UNJUDGED, faults, unexpected
+from opconform.results.store import read_runs
 from opconform.suites.profiles import profile
 
 pytestmark = pytest.mark.parametrize("name", registry.defaults())
@@ -49,7 +49,7 @@ RARE = [
     "conv_transpose x=1x2x3x3 w=2x1x2x2 stride=2 groups=2",
 ]
 DECLARES_NOTHING = """
-from opconform.case import DTYPES
+from opconform.cases.case import DTYPES
 from opconform.engine import registry
 
 

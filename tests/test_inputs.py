@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from opconform import Adapter, parse_case
-from opconform.case import DATA, LAYOUTS
-from opconform.inputs import expect, lay_out, make_inputs
+from opconform.cases.case import DATA, LAYOUTS
+from opconform.cases.inputs import expect, lay_out, make_inputs
 from opconform.reference.formats import FORMATS
 
 SHALLOW = "conv x=2x3x7x6 w=4x3x3x3 pad=1 bias=yes grad=yes"

@@ -9,7 +9,7 @@ import pytest
 from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import machine
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are found through /proc")
 

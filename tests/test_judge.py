@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from opconform import parse_case
-from opconform.inputs import expect, make_inputs
+from opconform.cases.inputs import expect, make_inputs
 from opconform.judge.location import locate
 from opconform.judge.outcome import Raised, Returned
 from opconform.judge.verdict import judge

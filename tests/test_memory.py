@@ -9,7 +9,7 @@ from kernels import rows_of_width, write_adapter, write_cases
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import run_cases
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="memory is watched through /proc")
 

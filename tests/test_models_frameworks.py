@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from opconform import assert_conforms
+from opconform.cases.inputs import expect
 from opconform.errors import UsageError
-from opconform.inputs import expect
 from opconform.models import find_layers
 
 PAGE = (Path(__file__).parents[1] / "docs/your-models.md").read_text(encoding="utf-8")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from onnx_models import build, constant, helper, node, onnx, small_net, value
 
+from opconform.cases.inputs import expect, make_inputs
 from opconform.errors import UsageError
-from opconform.inputs import expect, make_inputs
 from opconform.models import find_layers
 
 

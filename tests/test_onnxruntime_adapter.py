@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opconform.syntax import parse_case
+from opconform.cases.syntax import parse_case
 
 adapter = pytest.importorskip("opconform.adapters.onnxruntime")
 

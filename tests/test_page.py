@@ -10,7 +10,7 @@ from stored_runs import A, B, C, failing, fault, passed, write_run
 
 from opconform import load_results
 from opconform.reports import write_reports
-from opconform.results import UNJUDGED
+from opconform.results.records import UNJUDGED
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -11,7 +11,7 @@ import pytest
 from kernels import rows_of_width, write_adapter, write_cases
 
 from opconform import load_results
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 
 ROOT = Path(__file__).parents[1]
 LINES = [*rows_of_width(*range(3, 9)), "prelu x=5 w=1", "conv_transpose x=1x1x2 w=1x1x2"]

@@ -5,8 +5,8 @@ from itertools import chain
 import pytest
 
 from opconform import parse_case
+from opconform.engine.selection import select
 from opconform.errors import UsageError
-from opconform.selection import select
 from opconform.suites.coverage import coverage
 from opconform.suites.operators import FAMILIES
 from opconform.suites.profiles import profile

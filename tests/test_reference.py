@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from strategies import any_convolution, convolutions
 
 from opconform import parse_case, reference
-from opconform.inputs import expect, make_inputs
+from opconform.cases.inputs import expect, make_inputs
 from opconform.reference import maths
 
 

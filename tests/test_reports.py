@@ -16,10 +16,10 @@ from stored_runs import A, B, C, failing, fault, load_quietly, passed, write_run
 from opconform import load_results
 from opconform.errors import UsageError
 from opconform.reports import payload, write_reports
-from opconform.reports.causes import find_causes
 from opconform.reports.conventions import survey
+from opconform.reports.findings import list_findings
 from opconform.reports.merge import merge_runs
-from opconform.results import UNJUDGED, Row
+from opconform.results.records import UNJUDGED, Row
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_the_latest_of_overlapping_runs_wins_with_a_warning(store, tmp_path):
         table = load_results(tmp_path / "a", tmp_path / "z")
     assert sorted(table["case"]) == [A, B, C]
     assert set(table["status"]) == {"pass"}
-    assert find_causes(merge_runs([tmp_path]).columns) == []
+    assert list_findings(merge_runs([tmp_path]).columns) == []
     assert len(load_quietly(tmp_path, history=True)) == 6
 
 
@@ -77,14 +77,14 @@ def test_shards_merge_quietly_and_missing_ones_are_named(store, tmp_path):
     store([wrong(A)], shard="1/3")
     store([wrong(C)], shard="3/3")
     assert len(load_quietly(tmp_path)) == 3
-    (cause,) = find_causes(merge_runs([tmp_path]).columns)
+    (cause,) = list_findings(merge_runs([tmp_path]).columns)
     assert (sorted(cause.finding["cases"]), cause.finding["smallest"]["case"]) == ([A, B, C], A)
 
 
 def test_a_finding_from_two_shards_has_a_title_that_is_true_of_both(store, tmp_path):
     store([wrong(A, output="dx")], shard="1/2")
     store([wrong(B, output="dw")], shard="2/2")
-    (cause,) = find_causes(merge_runs([tmp_path]).columns)
+    (cause,) = list_findings(merge_runs([tmp_path]).columns)
     assert cause.finding["title"] == "prelu gives wrong values in a gradient"
 
 
@@ -107,7 +107,7 @@ def test_a_killed_run_keeps_its_findings_and_is_incomplete_until_rerun(store, tm
     merged = merge_runs([tmp_path])
     assert "is incomplete: it was killed" in merged.problems[0]
     assert "1 of 2 checks" in merged.problems[0]
-    assert [cause.finding["cases"] for cause in find_causes(merged.columns)] == [[A]]
+    assert [cause.finding["cases"] for cause in list_findings(merged.columns)] == [[A]]
     store([wrong(A)], profile="check")
     assert merge_runs([tmp_path]).problems
     store([wrong(A), passed(B)])
@@ -132,9 +132,9 @@ def test_opting_out_never_raises_the_score(store, tmp_path):
 
 def test_a_finding_does_not_keep_an_example_that_now_passes(store, tmp_path):
     store([wrong(A), wrong(B)], script="about A")
-    assert find_causes(merge_runs([tmp_path]).columns)[0].finding["script"] == "about A"
+    assert list_findings(merge_runs([tmp_path]).columns)[0].finding["script"] == "about A"
     store([passed(A)])
-    (cause,) = find_causes(merge_runs([tmp_path]).columns)
+    (cause,) = list_findings(merge_runs([tmp_path]).columns)
     assert (cause.finding["cases"], cause.finding["smallest"]["case"]) == ([B], B)
     assert "script" not in cause.finding
 
@@ -143,7 +143,7 @@ def test_findings_come_worst_first_across_backends(store, tmp_path):
     known = {"old": {"kind": "bug", "reason": "It is known."}}
     store([wrong(A, status="crash", known="old"), wrong(B)], backend="a", deviations=known)
     store([wrong(A, status="timeout")], backend="b")
-    causes = find_causes(merge_runs([tmp_path]).columns)
+    causes = list_findings(merge_runs([tmp_path]).columns)
     assert [(cause.kind, cause.finding["status"]) for cause in causes] == [
         ("unexpected", "timeout"),
         ("unexpected", "wrong_value"),

@@ -10,7 +10,8 @@ import pytest
 from opconform.engine import registry
 from opconform.engine.backend import Backend
 from opconform.engine.pool import Policy
-from opconform.results import failed
+from opconform.results.records import failed
+from opconform.triage.scripts.checking import script_for
 
 RUNNER = Path(__file__).parent / "support" / "run_scripts.py"
 LINES = [
@@ -40,7 +41,7 @@ def assert_scripts_agree(spec, lines, folder):
         paths = [folder / f"script{number}.py" for number in range(len(rows))]
         for path, row in zip(paths, rows, strict=True):
             assert row["status"] != "adapter_error", row
-            path.write_text(backend.script("cpu", row["case"]))
+            path.write_text(script_for(backend, "cpu", row["case"]))
     done = subprocess.run(
         [sys.executable, RUNNER, *paths], cwd=folder, capture_output=True, text=True, timeout=900
     )
@@ -128,7 +129,7 @@ def script_outcome(cli, folder, adapter, line):
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=folder, capture_output=True, timeout=90
     )
-    return script, bool(done.returncode), bool(cli("check", line, "--backend", adapter).returncode)
+    return script, bool(done.returncode), cli("check", line, "--backend", adapter).returncode == 1
 
 
 PLAIN = """

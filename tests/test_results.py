@@ -16,13 +16,13 @@ from hypothesis import strategies as st
 from strategies import SEEDED
 
 from opconform import load_results, parse_case, results
-from opconform.deviations import read_deviations
+from opconform.cases.inputs import make_inputs
 from opconform.errors import UsageError
-from opconform.inputs import make_inputs
+from opconform.judge.deviations import read_deviations
 from opconform.reports import write_reports
 from opconform.reports.diff import compare
 from opconform.reports.merge import merge_runs
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 
 SAMPLES = Path(__file__).parent / "samples"
 (RESULTS,) = (SAMPLES / "results").glob("*.jsonl")

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from strategies import any_convolution
 
 from opconform import parse_case
+from opconform.cases.inputs import make_inputs
+from opconform.cases.syntax import read_cases
 from opconform.errors import UsageError
-from opconform.inputs import make_inputs
-from opconform.syntax import read_cases
 
 CANONICAL = [
     "prelu x=2x3x2 w=3",

@@ -8,7 +8,7 @@ from kernels import write_adapter
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import run_cases
-from opconform.findings import group, title
+from opconform.results.findings import group, title
 from opconform.triage.grouping import triage
 
 HEADER = {"clauses": {}, "deviations": {}}

@@ -6,13 +6,13 @@ import pytest
 from kernels import write_adapter
 
 from opconform import parse_case
-from opconform.conditions import condition
+from opconform.cases.conditions import condition
+from opconform.cases.syntax import read_cases
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import run_cases
-from opconform.store import read_runs
+from opconform.results.store import read_runs
 from opconform.suites.profiles import profile
-from opconform.syntax import read_cases
 from opconform.triage.grouping import triage
 from opconform.triage.hunting import rounds
 

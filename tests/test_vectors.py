@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from opconform import load_results, parse_case, reference
+from opconform.cases.inputs import make_inputs
 from opconform.errors import UsageError
-from opconform.inputs import make_inputs
 from opconform.judge.outcome import Returned
 from opconform.judge.verdict import judge
-from opconform.results import Header
+from opconform.results.records import Header
 from opconform.vectors import exporting, verifying
 from opconform.vectors.manifest import read_manifest
 
@@ -115,7 +115,7 @@ def test_the_stored_format_1_export_still_opens(cli, tmp_path):
         "prelu x=1x2x3 w=2 grad=yes": "pass",
         "conv x=1x1x4 w=1x1x2 dtype=bfloat16 data=real": "pass",
         "conv x=1x1x7 w=1x1x3": "wrong_value",
-        "conv x=1x1x4 w=1x1x2 stride=0": "pass",
+        "conv x=1x1x4 w=1x1x2 stride=0": "inconclusive",  # Its only valid neighbour is wrong.
         "conv_transpose x=1x1x2 w=1x1x2": "unsupported",
     }
     assert "the kernel is flipped" in done.stdout

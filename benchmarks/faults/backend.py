@@ -7,8 +7,8 @@ import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
 
 from opconform import Adapter, Case
-from opconform.conditions import condition
-from opconform.reference.call import Arrays
+from opconform.cases.conditions import condition
+from opconform.reference.arrays import Arrays
 
 #: Computes y, and the gradients if the case asks, in float64. It may raise, as a refusal.
 Kernel = Callable[[Case, Arrays], Arrays]
@@ -56,7 +56,7 @@ class Planted(Adapter):
         # A kernel that returns anything but float64 has chosen its own dtype.
         return [
             array if (array := np.asarray(results[name])).dtype != float else _cast(array, dtype)
-            for name, (_, dtype) in case.operator.outputs(case).items()
+            for name, (_, dtype) in case.outputs.items()
         ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from faults import effects as e
 from faults.backend import Fault, sound
 from opconform import Case
-from opconform.reference.call import Array, Arrays
+from opconform.reference.arrays import Array, Arrays
 
 SIDE = ("padding_side", "window_shifted")
 

@@ -1,7 +1,6 @@
 """Correct forward kernels that round differently from the reference. None may ever be flagged."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from faults.backend import Kernel, sound
 from opconform import Case
 from opconform.reference import maths
-from opconform.reference.call import Array, Arrays
+from opconform.reference.arrays import Array, Arrays
 from opconform.reference.formats import FORMATS
 
 SINGLE = np.float32
@@ -57,7 +56,7 @@ def flushing(case: Case, inputs: Arrays) -> Arrays:
 
 def bias_afterwards(case: Case, inputs: Arrays) -> Arrays:
     results = sound(case, inputs)
-    y = sound(replace(case, grad=False), {"x": inputs["x"], "w": inputs["w"]})["y"]
+    y = sound(case.replace(grad=False), {"x": inputs["x"], "w": inputs["w"]})["y"]
     return results | {"y": FORMATS[case.dtype].round(y) + maths.per_channel(inputs["bias"], y)}
 
 

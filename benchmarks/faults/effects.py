@@ -1,14 +1,13 @@
 """Building blocks for faulty kernels."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from faults.backend import Kernel, sound
 from opconform import Case
-from opconform.reference.call import Array, Arrays
+from opconform.reference.arrays import Array, Arrays
 
 Edit = Callable[[Case, Array], Any]
 
@@ -35,8 +34,8 @@ def with_arguments(change: Callable[[Case], dict[str, Any]]) -> Kernel:
     """The kernel runs with other arguments. If they change the output's shape, only y is wrong."""
 
     def kernel(case: Case, inputs: Arrays) -> Arrays:
-        results, other = sound(case, inputs), replace(case, **change(case))
-        return results | sound(replace(other, grad=case.grad and other.out == case.out), inputs)
+        results, other = sound(case, inputs), case.replace(**change(case))
+        return results | sound(other.replace(grad=case.grad and other.out == case.out), inputs)
 
     return kernel
 
@@ -80,7 +79,7 @@ def narrow_accumulator(bits: int, rounding: Callable[[Array], Array] = np.rint) 
             x[:, part] = inputs["x"][:, part]
             some = {k: v for k, v in inputs.items() if k != "bias" or index == 0} | {"x": x}
             total = narrowed(bits, rounding)(
-                case, total + sound(replace(case, grad=False), some)["y"]
+                case, total + sound(case.replace(grad=False), some)["y"]
             )
         return results | {"y": total}
 
@@ -89,7 +88,7 @@ def narrow_accumulator(bits: int, rounding: Callable[[Array], Array] = np.rint) 
 
 def accepts(case: Case, inputs: Arrays) -> Arrays:
     """Missing validation: the call returns something."""
-    outputs = case.operator.outputs(case).items()
+    outputs = case.outputs.items()
     return {name: np.zeros([max(n, 1) for n in shape]) for name, (shape, _) in outputs}
 
 

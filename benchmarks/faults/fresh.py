@@ -5,7 +5,6 @@ with precision and tile tails added, and each trigger is as narrow as a real ker
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from faults.effects import (
     zeroed,
 )
 from opconform import Case
-from opconform.reference.call import Array, Arrays
+from opconform.reference.arrays import Array, Arrays
 
 _VALID = "not violation and 0 not in x and 0 not in w"
 CONV = f'op == "conv" and {_VALID}'
@@ -79,7 +78,7 @@ def undilated(case: Case, inputs: Arrays) -> Arrays:
     """The taps lie side by side at the start of each window, and the output keeps its shape."""
     corner, w = tuple(map(slice, case.w)), np.zeros(case.w[:2] + case.span)
     w[corner] = inputs["w"]
-    results = sound(replace(case, w=w.shape, dilation=(1,) * case.rank), inputs | {"w": w})
+    results = sound(case.replace(w=w.shape, dilation=(1,) * case.rank), inputs | {"w": w})
     return results | ({"dw": results["dw"][corner]} if case.grad else {})
 
 

@@ -8,8 +8,8 @@ from faults import catalogue, fresh, shipped
 from faults.backend import Fault, Planted, sound
 from faults.effects import on_output
 from opconform import Case
-from opconform.conditions import condition
-from opconform.reference.call import Arrays
+from opconform.cases.conditions import condition
+from opconform.reference.arrays import Arrays
 
 FAULTS = [*catalogue.FAULTS, *shipped.FAULTS, *fresh.FAULTS]
 _JUNK = "junk where "

@@ -1,7 +1,6 @@
 """More faults that the cases have been tuned against, in the proportions of public bug reports."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from faults.effects import (
     zeroed,
 )
 from opconform import Case
-from opconform.reference.call import Array, Arrays
+from opconform.reference.arrays import Array, Arrays
 
 at = np.s_
 
@@ -106,11 +105,11 @@ def block_diagonal(case: Case, inputs: Arrays) -> Arrays:
     channels = np.arange(case.out_channels)
     w[channels, channels // (case.out_channels // case.groups)] = inputs["w"]
     w = w.reshape(case.out_channels, case.in_channels, *case.kernel)
-    return sound(replace(case, w=w.shape, groups=1, grad=False), inputs | {"w": w})
+    return sound(case.replace(w=w.shape, groups=1, grad=False), inputs | {"w": w})
 
 
 def dw_summed_in_bfloat16(case: Case, inputs: Arrays) -> Arrays:
-    item, total = replace(case, x=(1, *case.x[1:])), np.zeros(case.w)
+    item, total = case.replace(x=(1, *case.x[1:])), np.zeros(case.w)
     for x, dy in zip(inputs["x"], inputs["dy"], strict=True):
         part = sound(item, inputs | {"x": x[None], "dy": dy[None]})["dw"]
         total = narrowed(8)(case, total + part)

@@ -1,4 +1,4 @@
-"""A module for each operator. Its name starts the case lines, and `OPERATOR` has its rules."""
+"""A module for each operator. Its name starts the case lines, and `OPERATOR` is its class."""
 
 from importlib import import_module
 from pkgutil import iter_modules
@@ -7,7 +7,7 @@ from opconform.reference.clauses import DEFINED
 from opconform.reference.operator import Operator
 
 OPERATORS: dict[str, Operator] = {
-    module.name: import_module(f"{__name__}.{module.name}").OPERATOR
+    module.name: import_module(f"{__name__}.{module.name}").OPERATOR(module.name)
     for module in iter_modules(__path__)
 }
 #: The whole spec, with C2 before C10.

@@ -1,13 +1,17 @@
 """Transposed convolution: where its rules differ from those of convolution."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from opconform.reference import maths
-from opconform.reference.call import Call
-from opconform.reference.clauses import Clause, clause
-from opconform.reference.operators.conv import KEYS, Conv
+from opconform.reference.call import Call, NewValues
+from opconform.reference.clauses import Clause, invalid, topic
+from opconform.reference.keys import DILATION, PAD, STRIDE, PerAxis, X
+from opconform.reference.operators.conv import BIAS, GROUPS, WEIGHT, Conv
 from opconform.reference.operators.conv.clauses import ASYMMETRIC, ONNX
+from opconform.reference.operators.conv.questions import TRANSPOSED
+
+clause = topic("Transposed convolution")
 
 # fmt: off
 TRANSPOSE = clause(
@@ -25,14 +29,20 @@ TRANSPOSE_SAME = clause(
     "and before it for same_lower. If the windows fall short, the far side is extended. ONNX's "
     "tools differ there: its shape inference extends nothing, and its evaluator both sides.",
     "The text of ONNX's ConvTranspose; the extension is this suite's, after TensorFlow's SAME")
-BAD_OUTPUT_PAD = clause(
+BAD_OUTPUT_PAD = invalid(
     "E9", "Error: output padding",
     "output_pad is refused if it is negative, or below neither the stride nor the dilation.", ONNX)
 # fmt: on
 
 
 class ConvTranspose(Conv):
-    keys = (*KEYS, "output_pad")
+    arguments = (X, WEIGHT, STRIDE, PAD, PerAxis("output_pad", 0), DILATION, GROUPS, BIAS)
+    transposed = True
+    samples = (
+        "x=1x1x1 w=1x1x1 stride=-1 dilation=-1 groups=-1 output_pad=-1 pad=-1",
+        "x=2x4x5 w=4x3x3 stride=3 output_pad=2 grad=yes dy_layout=broadcast data=special_dy",
+    )
+    questions = TRANSPOSED
     broken_by: ClassVar = Conv.broken_by | {
         "padding_side": (TRANSPOSE_SAME, ASYMMETRIC),
         "output_pad_ignored": (OUTPUT_PAD,),
@@ -52,7 +62,7 @@ class ConvTranspose(Conv):
             return "output_pad_beyond_stride"
         return super().optional(call)
 
-    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
+    def repair(self, call: Call, reason: Clause | str) -> NewValues:
         if reason not in (BAD_OUTPUT_PAD, "output_pad_beyond_stride"):
             return super().repair(call, reason)
         axes = zip(call.output_pad, call.stride, strict=True)
@@ -66,4 +76,4 @@ class ConvTranspose(Conv):
             yield TRANSPOSE_SAME
 
 
-OPERATOR = ConvTranspose()
+OPERATOR = ConvTranspose

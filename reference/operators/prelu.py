@@ -1,21 +1,25 @@
 """PReLU: its clauses, its formula, its open questions and the usual ways to get it wrong."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
 
-from opconform.reference.call import Array, Arrays, Call, Shape
-from opconform.reference.clauses import CALCULUS, Clause, clause
+from opconform.reference.arrays import Array, Arrays
+from opconform.reference.call import Call, NewValues
+from opconform.reference.clauses import CALCULUS, Clause, topic
 from opconform.reference.formats import FORMATS
+from opconform.reference.keys import Contents, Operand
 from opconform.reference.maths import channel_sums, per_channel
-from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator, one_dtype
+from opconform.reference.operator import Answer, Mistake, Operator
+from opconform.reference.questions import DTYPES, NUMBERS, Question, on_special_values
 
 PAGE = "MindSpore r1.5, mindspore.ops.PReLU"
 PAPER = "MindSpore r1.5, mindspore.ops.PReLU, corrected by its example and arXiv 1502.01852"
+
+clause = topic("PReLU")
 
 # fmt: off
 FORMULA = clause(
@@ -76,15 +80,37 @@ def slope_sums(terms: Array, w: Array) -> Array:
 
 
 class PReLU(Operator):
-    keys = (*WEIGHT_KEYS, "slope", "x_type", "w_type")
+    arguments = (
+        Operand("x", may_be_list=True),
+        Operand("w", spatial=False, may_be_list=True, may_be_number=True),
+        Contents("slope", (), operand="w"),
+    )
     dtypes = (*FORMATS, "int32")
+    samples = (
+        "x=scalar w=1",
+        "x=2x3x4 w=3 slope=0.5,-1 dtype=float16 w_dtype=float32 layout=sliced grad=yes data=special",
+        "x=5 w=scalar dtype=int32 x_type=list w_type=list data=ramp seed=7",
+    )
     gradient_clause = GRADIENT
     broken_by: ClassVar = {
         **dict.fromkeys(("slope_shared", "slope_axis"), (CHANNEL,)),
         **dict.fromkeys(("two_relus", "printed_formula", "slope_missing", "slope_sign"), ()),
     }
     examples: ClassVar = {"prelu x=2x3x2 w=3 slope=0.1,0.6,-0.3": EXAMPLE}
-    kinked = True
+    questions: ClassVar = {
+        "mixed_dtypes": Question(
+            DTYPES, "PReLU with mixed float16 and float32", "P6", "Computed, in x's dtype"
+        ),
+        **{
+            dtype: Question(DTYPES, f"PReLU in {dtype}", "P8")
+            for dtype in ("bfloat16", "float64", "int32")
+        },
+        "gradient_at_zero": Question(NUMBERS, "PReLU's gradient at x = 0", "P13", output="dx"),
+        "gradient_at_nan": on_special_values("PReLU's gradient at x = NaN", "P13"),
+        "nonfinite_slope_at_zero": on_special_values("PReLU at x = 0 with a non-finite slope"),
+    }
+    answer_words: ClassVar = {"slope": "The slope", "between": "Between the slope and 1"}
+    special_at_zero = True
 
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
         if call.x_type != "tensor" or call.w_type != "tensor":
@@ -101,16 +127,16 @@ class PReLU(Operator):
 
     def computable(self, call: Call) -> bool:
         floating = call.dtype in FORMATS and call.w_dtype in FORMATS
-        return floating and not self.violation(replace(call, dtype="float32", w_dtype="float32"))
+        return floating and not self.violation(call.replace(**call.in_one_dtype("float32")))
 
     def optional(self, call: Call) -> str | None:
         return "empty_axis" if 0 in call.x[1:] else None
 
-    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
+    def repair(self, call: Call, reason: Clause | str) -> NewValues:
         if reason is NOT_A_TENSOR:
             return {"x_type": "tensor", "w_type": "tensor"}
         if reason is BAD_DTYPE:
-            return one_dtype("float16" if "float16" in call.dtypes else "float32")
+            return call.in_one_dtype("float16" if "float16" in call.dtypes else "float32")
         if reason is ASCEND:
             return {"x": (call.batch, 1)}
         if reason in (BAD_WEIGHT_RANK, BAD_WEIGHT_LENGTH):
@@ -132,8 +158,17 @@ class PReLU(Operator):
     def form_clause(self, call: Call) -> Clause:
         return OUTPUT
 
-    def output_shape(self, call: Call) -> Shape:
-        return call.x
+    def asked(self, call: Call) -> Iterator[str]:
+        broken, mixed = self.violation(call), call.dtype != call.w_dtype
+        if mixed and not broken:
+            yield "mixed_dtypes"
+        if broken is BAD_DTYPE and not mixed:
+            yield call.dtype
+        if call.grad and self.computable(call):
+            yield "gradient_at_zero"
+
+    def keeps_integers(self, call: Call) -> bool:
+        return not call.slope
 
     def terms(self, call: Call) -> dict[str, int]:
         return {"y": 1, "dx": 1, "dw": prod(call.x) // max(prod(call.w), 1)}
@@ -170,11 +205,11 @@ class PReLU(Operator):
         if not call.grad:
             return
         left, right = slope * inputs["dy"], inputs["dy"]
-        kink = (x == 0) & (left != right)
-        yield Answer("gradient_at_zero=slope", "dx", kink, left)
-        yield Answer("gradient_at_zero=one", "dx", kink, right)
+        at_zero = (x == 0) & (left != right)
+        yield Answer("gradient_at_zero=slope", "dx", at_zero, left)
+        yield Answer("gradient_at_zero=one", "dx", at_zero, right)
         middle, reach = (left + right) / 2, np.abs(left - right) / 2
-        yield Answer("gradient_at_zero=between", "dx", kink, middle, reach)
+        yield Answer("gradient_at_zero=between", "dx", at_zero, middle, reach)
         if not np.isfinite(right).all():  # The sum may skip x > 0, or multiply its dy by zero.
             multiplied = slope_sums(right * np.minimum(x, 0), inputs["w"])
             yield Answer("", "dw", np.isnan(multiplied), np.nan)
@@ -219,7 +254,8 @@ class PReLU(Operator):
             yield Mistake("slope_shared", text, partial(with_slopes, lambda w: w[:1]))
             for axis in (*range(len(call.x) - 1, 1, -1), 0):
                 text = f"the slopes run along axis {axis}, not axis 1"
-                yield Mistake("slope_axis", text, partial(on_axis, axis))
+                vaguer = ("the slopes run along the wrong axis",)
+                yield Mistake("slope_axis", text, partial(on_axis, axis), vaguer=vaguer)
         yield Mistake(
             "slope_missing",
             "the slope is taken as 0",
@@ -230,4 +266,4 @@ class PReLU(Operator):
         yield Mistake("slope_sign", "the slope's sign is dropped", partial(with_slopes, np.abs))
 
 
-OPERATOR = PReLU()
+OPERATOR = PReLU

@@ -66,9 +66,9 @@ function plot(cases, scale) {
 
 function accuracyView() {
   // With mixed dtypes there is no one precision to compare with.
-  const cases = matchingCases().filter((index) => !data.lines[index].includes("_dtype="));
+  const cases = matchingCases().filter((index) => !featuresOf(index).includes("Dtype: mixed"));
   const sections = Object.entries(SIGNIFICAND).map(([dtype, bits]) => {
-    const own = cases.filter((index) => dtypeOf(data.lines[index]) === dtype);
+    const own = cases.filter((index) => factsOf(index).dtype === dtype);
     const plots = [plot(own, RATIO_SCALE), plot(own, bitsScale(bits))].filter(Boolean);
     return plots.length && [
       html("h2", {}, dtype, html("small", {}, `${bits} significant bits`)), html("div", { class: "plots" }, plots),

@@ -74,11 +74,11 @@ function applyFilters() {
   render();
 }
 
-const distinct = (read) => [...new Set(data.lines.map(read))].sort().map((value) => [value]);
+const distinct = (key) => [...new Set(data.facts.map((facts) => facts[key]))].sort().map((value) => [value]);
 const outcomes = ran.flatMap((column) => column.outcomes);
 offer("backend", ran.map((column) => [column.name]));
-offer("op", distinct(operatorOf));
-offer("dtype", distinct(dtypeOf));
+offer("op", distinct("op"));
+offer("dtype", distinct("dtype"));
 offer("status", [
   ["unexpected", "Unexpected"], ["known", "Known"], ["passed", "Passed"], ["unsupported", "Unsupported"],
   ...[["unchecked", "Not checked"], ["earlier", "From an earlier run"], ...data.failures.map((status) => [status, data.words[status]])]

@@ -46,7 +46,8 @@ function resultOf(column, index) {
   const faults = outcome.faults.map((fault, n) => ({ ...fault, ...detail?.faults[n] }));
   return {
     case: data.lines[index], ...outcome, faults, message: faults[0]?.message ?? outcome.message,
-    ratio: column.ratio[row], bits: column.bits[row], valid_call: column.validCalls[row], padding: detail?.padding,
+    ratio: column.ratio[row], bits: column.bits[row], valid_call: column.validCalls[row],
+    op: factsOf(index).op, window: data.windows[index],
   };
 }
 
@@ -66,17 +67,4 @@ function disagreeOn(index) {
 
 const clausesOf = (index) => data.clauseSets[data.clauseSetOf[index]];
 const clauseName = (id) => `${id} ${data.clauses[id]?.title ?? ""}`;
-const operatorOf = (line) => line.slice(0, line.indexOf(" "));
-const dtypeOf = (line) => / dtype=(\w+)/.exec(line)?.[1] ?? "float32";
-
-const isConvolution = (fields) => fields.op.startsWith("conv");
-
-function fieldsOf(line) {
-  const [op, ...words] = line.split(" ");
-  const fields = { op };
-  for (const word of words) {
-    const equals = word.indexOf("=");
-    fields[word.slice(0, equals)] = word.slice(equals + 1);
-  }
-  return fields;
-}
+const factsOf = (index) => data.facts[data.factsOf[index]];

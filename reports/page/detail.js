@@ -96,7 +96,6 @@ function caseView() {
   if (finding?.smallest.case === result.case) {
     const stored = (fault) => finding.faults.find(({ status, output }) => status === fault.status && output === fault.output);
     result.faults = result.faults.map((fault) => ({ ...stored(fault), known: undefined, ...fault }));
-    result.padding ??= finding.smallest.padding;
   }
   const rows = columns.map((column) => html("li", { "aria-current": column === chosen && "true" },
     html("a", { href: caseLink(index, column) }, column.name),

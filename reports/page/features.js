@@ -1,42 +1,16 @@
-// The matrix's features, by group. Each is read from the fields of a case's line.
+// The matrix's features, by group.
 
-const spatialAxes = (f) => (isConvolution(f) ? f.x.split("x").length - 2 : 0);
-
-function paddingOf(f) {
-  if (!isConvolution(f)) return [];
-  const pad = f.pad ?? "none";
-  const explicit = pad.includes("-") ? "negative" : pad.includes(":") ? "asymmetric" : "symmetric";
-  return [/^[a-z]/.test(pad) ? pad : explicit, f.pad_mode];
-}
-
-const FEATURES = {
-  Operator: (f) => [f.op],
-  Dtype: (f) => [f.w_dtype || f.bias_dtype ? "mixed" : (f.dtype ?? "float32")],
-  "Spatial axes": (f) => [spatialAxes(f) > 0 && `${spatialAxes(f)}-D`],
-  Padding: paddingOf,
-  Arguments: (f) =>
-    ["stride", "dilation", "groups", "bias", "output_pad"].filter((key) => key in f),
-  Pass: (f) => [f.grad ? "with gradients" : "forward only"],
-  Layout: (f) => {
-    const layouts = new Set([f.layout, f.w_layout, f.dy_layout].filter(Boolean));
-    return layouts.size ? [...layouts] : ["contiguous"];
-  },
-  Data: (f) => [f.data ?? "exact"],
+const FEATURE_GROUPS = {
+  op: "Operator", dtype: "Dtype", axes: "Spatial axes", padding: "Padding", argument: "Arguments",
+  pass: "Pass", layout: "Layout", data: "Data",
 };
 
-/** Cases share few distinct lists of features, so each list is kept once. */
-const featureLists = new Map();
-const featureCache = new Array(data.lines.length);
-
-/** Names such as "Padding: same". */
-function featuresOf(index) {
-  if (!featureCache[index]) {
-    const fields = fieldsOf(data.lines[index]);
-    const names = Object.entries(FEATURES).flatMap(([group, read]) =>
-      read(fields).filter(Boolean).map((name) => `${group}: ${name}`));
-    const key = names.join();
-    if (!featureLists.has(key)) featureLists.set(key, names);
-    featureCache[index] = featureLists.get(key);
-  }
-  return featureCache[index];
+for (const facts of data.facts) {
+  const levels = wordsOf(facts.features).map((text) => text.split("="));
+  const own = { op: facts.op, dtype: facts.dtype, pass: facts.grad ? "with gradients" : "forward only", data: facts.data };
+  levels.push(...Object.entries(own).filter(([group, level]) => level && !levels.some(([other]) => other === group)));
+  facts.names = levels.map(([group, level]) => `${FEATURE_GROUPS[group]}: ${level}`);
 }
+
+/** Names such as "Padding: same". Cases share their lists. */
+const featuresOf = (index) => factsOf(index).names;

@@ -1,8 +1,5 @@
 // Clauses and features against backends.
 
-const CLAUSE_GROUPS = {
-  P: "PReLU", C: "Convolution", T: "Transposed convolution", E: "Invalid convolutions", N: "Numerics",
-};
 const CELL_KINDS = {
   passed: "passed", known: "known", unexpected: "unexpected", unsupported: "unsupported",
   unchecked: "not checked", elsewhere: "broke another clause",
@@ -43,13 +40,13 @@ function matrixCell(cell, href) {
       kinds.map((kind) => html("i", { class: kind, style: `flex-grow: ${cell[kind]}` })))));
 }
 
-function matrixRows(cases, columns, filter, groups, describe) {
+function matrixRows(cases, columns, filter, groups, groupOf, describe) {
   const byClause = filter === "clause";
   const tallies = columns.map((column) => tally(column, cases, byClause ? clausesOf : featuresOf, byClause));
   const names = [...new Set(tallies.flatMap((cells) => [...cells.keys()]))];
   names.sort(new Intl.Collator("en", { numeric: true }).compare);
-  return groups.flatMap(([title, prefix]) => {
-    const members = names.filter((name) => name.startsWith(prefix));
+  return groups.flatMap((title) => {
+    const members = names.filter((name) => groupOf(name) === title);
     const heading = html("tr", { class: "group" },
       html("th", { scope: "rowgroup" }, title),
       columns.map((column) => html("td", { "aria-hidden": "true" }, column.shortName)));
@@ -57,7 +54,7 @@ function matrixRows(cases, columns, filter, groups, describe) {
       const href = (backend) => link({ view: "cases", [filter]: name, backend });
       return html("tr", {},
         html("th", { scope: "row" },
-          html("a", { href: href(state.backend), title: data.clauses[name]?.text }, describe(name, prefix))),
+          html("a", { href: href(state.backend), title: data.clauses[name]?.text }, describe(name))),
         columns.map((column, i) => matrixCell(tallies[i].get(name), href(column.name))));
     })];
   });
@@ -66,11 +63,11 @@ function matrixRows(cases, columns, filter, groups, describe) {
 function matrixView() {
   const cases = matchingCases();
   const columns = shownColumns();
-  const features = Object.keys(FEATURES).map((group) => [group, `${group}: `]);
-  const clauses = Object.entries(CLAUSE_GROUPS).map(([letter, title]) => [`Clauses: ${title}`, letter]);
+  const topicOf = (id) => `Clauses: ${data.clauses[id]?.topic ?? "Other"}`;
+  const topics = [...new Set([...Object.keys(data.clauses), ""].map(topicOf))];
   const rows = [
-    matrixRows(cases, columns, "feature", features, (name, prefix) => name.slice(prefix.length)),
-    matrixRows(cases, columns, "clause", clauses,
+    matrixRows(cases, columns, "feature", Object.values(FEATURE_GROUPS), (name) => name.split(": ")[0], (name) => name.split(": ")[1]),
+    matrixRows(cases, columns, "clause", topics, topicOf,
       (id) => [html("span", { class: "id" }, id), " ", data.clauses[id]?.title]),
   ];
   const legend = Object.entries(CELL_KINDS).map(([kind, words]) => html("span", { class: `mark ${kind}` }, words));

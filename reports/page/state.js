@@ -53,9 +53,9 @@ function matchingCases() {
   const columns = shownColumns();
   const meets = checkFilter();
   const found = [];
-  data.lines.forEach((line, index) => {
-    if ((!op || operatorOf(line) === op)
-      && (!dtype || dtypeOf(line) === dtype)
+  data.lines.forEach((_, index) => {
+    if ((!op || factsOf(index).op === op)
+      && (!dtype || factsOf(index).dtype === dtype)
       && columns.some((column) => meets(column, index))
       && (!feature || featuresOf(index).includes(feature))
       && (!disagree || disagreeOn(index))) found.push(index);

@@ -1,27 +1,11 @@
-// A drawing of a convolution's last two axes: the padded input, and the kernel's windows on it.
+// A drawing of an operator's last two axes: the padded input, and the kernel's windows on it.
 
 const MOST_CELLS = 28;
 const FLAT_AXIS = { length: 1, first: 0, end: 1, kernel: 1, span: 1, stride: 1, dilation: 1, windows: 1 };
 
 /** The cells from `first` to `end` are the input, or the kept output of a transposed convolution. */
-function geometryOf(result) {
-  const f = fieldsOf(result.case);
-  if (!isConvolution(f)) return [];
-  const [size, kernels] = [f.x, f.w].map((shape) => shape.split("x").slice(2).map(Number));
-  const unresolved = f.pad?.startsWith("same") && !result.padding;
-  if (unresolved || size.length !== kernels.length) return [];
-  return size.map((n, axis) => {
-    const on = (text) => text.split(",")[axis] ?? text;
-    const [stride, dilation, extra] = [f.stride ?? "1", f.dilation ?? "1", f.output_pad ?? "0"].map(on).map(Number);
-    const [before, after = before] = result.padding?.[axis] ?? on(f.pad ?? "0").split(":").map((p) => Number(p) || 0);
-    const kernel = kernels[axis];
-    const span = (kernel - 1) * dilation + 1;
-    const transposed = f.op === "conv_transpose";
-    const length = transposed ? (n - 1) * stride + span + extra : before + n + after;
-    const windows = transposed ? n : Math.max(Math.floor((length - span) / stride) + 1, 0);
-    return { length, first: before, end: length - after, before, after, kernel, span, stride, dilation, windows };
-  });
-}
+const geometryOf = (result) => (result.window ?? []).map(([length, before, after, kernel, span, stride, dilation, windows]) =>
+  ({ length, first: before, end: length - after, before, after, kernel, span, stride, dilation, windows }));
 
 /** What is drawn of one axis when window `at` is chosen: a stretch of cells that starts near it. */
 function stretchOf(axis, at) {
@@ -62,7 +46,7 @@ function windowsFigure(result) {
   if (!all.length || !drawable) return null;
   const axes = all.slice(-2);
   const [rows, columns] = [FLAT_AXIS, ...axes].slice(-2);
-  const transposed = result.case.startsWith("conv_transpose");
+  const transposed = data.transposed.includes(result.op);
   const total = rows.windows * columns.windows;
   const caption = [
     transposed ? "Solid cells are kept and dashed ones cropped." : "Solid cells are the input and dashed ones padding.",
@@ -72,7 +56,7 @@ function windowsFigure(result) {
     axes.some((axis) => axis.length > MOST_CELLS) && "Only the part near that window is drawn.",
   ].filter(Boolean).join(" ");
 
-  const worst = !transposed && /^y\[([\d, ]+)\]/.exec(result.message ?? "")?.[1].split(",").map(Number);
+  const worst = !transposed && result.faults.find((fault) => (fault.output ?? "y") === "y")?.index;
   const initial = worst ? (axes.length > 1 ? worst.at(-2) : 0) * columns.windows + worst.at(-1) : 0;
   const [canvas, readout] = [html("div"), html("span")];
   const show = (chosen) => {

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opconform.adapter import Adapter as Adapter
     from opconform.assertion import assert_conforms as assert_conforms
-    from opconform.case import Case as Case
+    from opconform.cases.case import Case as Case
+    from opconform.cases.syntax import parse_case as parse_case
     from opconform.models import check_model as check_model
     from opconform.reports.table import load_results as load_results
-    from opconform.syntax import parse_case as parse_case
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts without pandas.
 _HOMES = {
     "Adapter": "opconform.adapter",
-    "Case": "opconform.case",
+    "Case": "opconform.cases.case",
     "assert_conforms": "opconform.assertion",
     "check_model": "opconform.models",
     "load_results": "opconform.reports.table",
-    "parse_case": "opconform.syntax",
+    "parse_case": "opconform.cases.syntax",
 }
 
 

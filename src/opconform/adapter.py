@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import DTYPES, Case
+from opconform.cases.case import DTYPES, Case
 
 Function = Callable[..., Any]
 

@@ -1,27 +1,24 @@
 """`assert_conforms`: the reference and its bounds, for a user's own tests and arrays."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
 
-from opconform.case import Case, call_of, shape_text
+from opconform.cases.case import Case, call_of
+from opconform.cases.syntax import make_case
 from opconform.errors import UsageError, unknown
 from opconform.judge.comparison import Comparison, identical
 from opconform.judge.outcome import Returned
 from opconform.judge.outputs import judge_outputs
-from opconform.reference.arguments import as_arrays
+from opconform.reference.arrays import Array, Arrays, shape_text
 from opconform.reference.bounds import ALGORITHMS, Expectation
-from opconform.reference.call import Array, Arrays
 from opconform.reference.formats import FORMATS, accumulator
 from opconform.reference.operators import CLAUSES, OPERATORS
 from opconform.reference.summation import steps
-from opconform.results import Fault, Row, faults
-from opconform.syntax import make_case
+from opconform.results.records import Fault, Row, faults
 
-_ARGUMENTS = ("stride", "pad", "pad_mode", "output_pad", "dilation", "groups")
 #: Other names that frameworks have for the formats.
 _ALIASES = {
     "half": "float16",
@@ -53,7 +50,7 @@ def assert_conforms(
 ) -> None:
     """Raise AssertionError, with a diagnosis, unless `actual` is a correct result of `op`.
 
-    `op` is "prelu", "conv" or "conv_transpose", and `arguments` are those of its function in
+    `op` is an operator such as "conv", and `arguments` are those of its function in
     `opconform.reference`. `actual` is the output, or a function to call as `actual(x, w[, bias])`.
     With `dy`, it is or returns (y, dx, dw[, dbias]). Tensors are NumPy's or a framework's, in
     (N, C, spatial...) order. `dtype` is the precision that is expected, by default that of x.
@@ -64,15 +61,17 @@ def assert_conforms(
     given = {"x": x} | {name: tensor for name, tensor in optional.items() if tensor is not None}
     if algorithm is not None and algorithm not in ALGORITHMS:
         raise unknown("algorithm", str(algorithm), ALGORITHMS)
+    if op not in OPERATORS:
+        raise unknown("operator", str(op), OPERATORS)
     inputs = _arrays(op, given)
     case = _describe(op, inputs, _precision(dtype, x, w), arguments)
     if called := callable(actual):  # Called last, since it may work in place.
         actual = actual(*(given[name] for name in case.operands))
 
-    names = list(case.operator.outputs(case))
-    if case.grad and not (isinstance(actual, tuple | list) and len(actual) == len(names)):
-        raise UsageError(f"with dy, the result must be ({', '.join(names)})")
-    arrays = _arrays(op, dict(zip(names, actual if case.grad else [actual], strict=True)))
+    names = list(case.outputs)
+    if names[1:] and not (isinstance(actual, tuple | list) and len(actual) == len(names)):
+        raise UsageError(f"{'with dy, ' * case.grad}the result must be ({', '.join(names)})")
+    arrays = _arrays(op, dict(zip(names, actual if names[1:] else [actual], strict=True)))
     modified = _modified(inputs, _arrays(op, given), arrays) if called else ()
     returned = Returned(arrays, dict.fromkeys(names, case.dtype), modified)
     row = _judge(case, inputs, returned, algorithm)
@@ -82,7 +81,7 @@ def assert_conforms(
 
 def _arrays(op: str, tensors: dict[str, Any]) -> Arrays:
     try:
-        return as_arrays(op, tensors)
+        return OPERATORS[op].as_arrays(tensors)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
@@ -108,14 +107,12 @@ def _explain(case: Case, fault: Fault) -> str:
 
 
 def _describe(op: str, inputs: Arrays, dtype: str, arguments: dict[str, Any]) -> Case:
-    if op not in OPERATORS:
-        raise unknown("operator", str(op), OPERATORS)
     operator = OPERATORS[op]
-    keys = [*(key for key in _ARGUMENTS if key in operator.keys), *operator.options]
-    for name in inputs.keys() & {"w", "bias"} - set(operator.keys):
+    keys, operands = [key.name for key in operator.parameters], operator.operands
+    for name in inputs.keys() - {"dy", *(key.name for key in operands)}:
         raise UsageError(f"{op} takes no {name}")
-    if "w" in operator.keys and "w" not in inputs:
-        raise UsageError(f"{op} needs w")
+    for name in (key.name for key in operands if key.required and key.name not in inputs):
+        raise UsageError(f"{op} needs {name}")
     for key in arguments.keys() - keys:
         raise unknown("argument", key, keys) if keys else UsageError(f"{op} takes no {key}")
     shapes = {name: array.shape for name, array in inputs.items() if name != "dy"}
@@ -126,7 +123,7 @@ def _describe(op: str, inputs: Arrays, dtype: str, arguments: dict[str, Any]) ->
         raise UsageError(
             f"dy is {shape_text(inputs['dy'].shape)}, but y is {shape_text(case.output_shape)}"
         )
-    return replace(case, data="real")
+    return case.replace(data="real")
 
 
 def _judge(case: Case, inputs: Arrays, returned: Returned, algorithm: str | None) -> Row:

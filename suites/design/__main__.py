@@ -4,14 +4,14 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import parse_case
 from opconform.suites import coverage, profiles
 from opconform.suites.design import crossings
 from opconform.suites.design.covering import choose
 from opconform.suites.design.dice import Dice
 from opconform.suites.operators import FAMILIES
 from opconform.suites.operators.conv.draws import classic
-from opconform.syntax import parse_case
 
 CLASSIC_CALLS = 250
 CANDIDATES_PER_CALL = 40

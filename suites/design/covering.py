@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.suites.operators import FAMILIES
 
 #: More than any feature has.

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import product
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import make_case, parse_case
 from opconform.suites.operators.conv.draws import CLASSIC_WINDOWS
-from opconform.syntax import make_case, parse_case
 
 CONVOLUTIONS = ("conv", "conv_transpose")
 LONG_SIZES = ((1027,), (4099,), (65539,), (3, 2053), (2053, 3), (67, 67), (131, 129), (19, 19, 19))

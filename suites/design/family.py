@@ -2,29 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from math import prod
 from typing import Any, ClassVar
 
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.errors import UsageError
+from opconform.reference.call import NewValues
+from opconform.reference.keys import Key, Operand, Scale
 from opconform.suites.design.dice import Dice
 from opconform.suites.design.levels import band, vector_fit, which
 
-#: New values for some of a case's fields.
-Change = dict[str, Any]
-#: Makes a length smaller or larger.
-Scale = Callable[[int], int]
 #: Chooses one of two values.
 Pick = Callable[[Any, Any], Any]
 
 #: The most elements in a tensor, and how often each limit is used. Few faults need a large case.
 ELEMENT_LIMITS = {2_000: 0.6, 8_000: 0.33, 80_000: 0.07}
 WORK_PER_ELEMENT = 20
+#: `other_data` for an operator that has a weight.
+WEIGHTED_DATA = (*["special"] * 3, *["special_w"] * 2, "positive", "sparse", "wide")
 
 
 class Family(ABC):
-    """Only `propose` is required. The other defaults suit an operator on x alone."""
+    """Only `propose` is required. Shrinking and mixing follow from the operator's keys."""
 
     #: Calls drawn for `standard`. JAX compiles every one, which is what limits them.
     standard_calls: ClassVar[int] = 100
@@ -34,6 +33,11 @@ class Family(ABC):
     hunt_weight: ClassVar[float] = 1
     #: The calls from which `standard` makes every boundary case, less the operator's name.
     plain_calls: ClassVar[tuple[str, ...]] = ()
+    #: After exact and real data, each drawn call gets one of these.
+    other_data: ClassVar[tuple[str, ...]] = (*["special"] * 3, "positive", "wide")
+
+    def __init__(self, op: str) -> None:
+        self.op = op
 
     @abstractmethod
     def propose(self, dice: Dice, degenerate: bool, limit: int) -> Case | None:
@@ -56,38 +60,47 @@ class Family(ABC):
             "gradient": case.grad and case.dy_layout,
         }
 
-    def boundaries(self, valid: Case) -> Iterator[Change]:
+    def boundaries(self, valid: Case) -> Iterator[NewValues]:
         """Single changes to a valid call, on both sides of each error rule."""
         return iter(())
 
-    def plainer(self, case: Case) -> Iterator[Change]:
+    def plainer(self, case: Case) -> Iterator[NewValues]:
         """Ways to drop one of the operator's features, or a spatial axis, boldest first."""
-        for key, default in case.operator.options.items():
-            yield {"options": case.options | {key: default}}
-        for axis in range(2, len(case.x)):
-            yield {"x": without_item(case.x, axis)}
+        for key in case.operator.arguments:
+            if not (key.required or isinstance(key, Operand)):
+                yield {key.name: key.plain(case.options)}
+        for axis in range(case.rank if case.rank > case.windowed else 0):
+            yield _on_axes(case, lambda _, items, axis=axis: without_item(items, axis))
 
-    def resized(self, case: Case, scale: Scale) -> Iterator[Change]:
+    def resized(self, case: Case, scale: Scale) -> Iterator[NewValues]:
         """Each number in turn, with whatever must follow it."""
-        for axis, length in enumerate(case.x):
-            if axis != 1 and (n := scale(length)) > 0:
-                yield {"x": with_item(case.x, axis, n)}
+        if case.x and (n := scale(case.batch)) > 0:
+            yield {"x": with_item(case.x, 0, n)}
+        yield from _rescaled(case, case.operator.operands[0], scale)
         yield from self.rechannelled(case, scale)
+        for key in case.operator.arguments[1:]:
+            yield from _rescaled(case, key, scale)
 
-    def rechannelled(self, case: Case, scale: Scale) -> Iterator[Change]:
+    def rechannelled(self, case: Case, scale: Scale) -> Iterator[NewValues]:
         if len(case.x) > 1 and (n := scale(case.in_channels)) > 0:
             yield {"x": with_item(case.x, 1, n)}
 
-    def another_axis(self, case: Case) -> Change:
-        return {"x": (*case.x[:2], 2, *case.size)}
+    def another_axis(self, case: Case) -> NewValues:
+        """A new first spatial axis, on which nothing happens."""
+        change = _on_axes(case, lambda key, items: (key.new_axis, *items))
+        return change | {"x": (*case.x[:2], 2, *case.size)}
 
-    def mixed(self, case: Case, other: Case, pick: Pick) -> Change:
+    def mixed(self, case: Case, other: Case, pick: Pick) -> NewValues:
         """Each size and argument from one case or the other. The rank is the first one's."""
-        leading = mixed_axes(case.x[:2], other.x[:2], pick)
-        return {
-            "x": leading + mixed_axes(case.size, other.size, pick),
-            "options": {key: pick(case.options[key], other.options[key]) for key in case.options},
-        }
+        change = {}
+        for key in case.operator.arguments:
+            ours, theirs = case.options[key.name], other.options[key.name]
+            items = key.axes(ours), key.axes(theirs)
+            if items[0] is not None and items[1] is not None:
+                change[key.name] = key.with_axes(ours, mixed_axes(items[0], items[1], pick))
+            else:
+                change[key.name] = pick(ours, theirs)
+        return change | {"x": mixed_axes(case.x[:2], other.x[:2], pick) + change["x"][2:]}
 
     def draw(self, dice: Dice, degenerate: bool = False) -> Case:
         """A case that has a result and is quick to check."""
@@ -98,24 +111,40 @@ class Family(ABC):
             except UsageError:  # Past the size limit.
                 continue
             if case and case.computable and case.work <= WORK_PER_ELEMENT * limit:
-                tensors = (case.x, case.w, case.output_shape)
+                tensors = (*(shape for shape, _ in case.operands.values()), case.output_shape)
                 if max(map(prod, tensors)) <= limit:
                     return case
 
     def boundary_cases(self, valid: Case) -> list[Case]:
-        cases = (replace(valid, **change) for change in self.boundaries(valid))
+        cases = (valid.replace(**change) for change in self.boundaries(valid))
         return list({case.line: case for case in cases}.values())
 
     def drawn_errors(self, dice: Dice, calls: int) -> Iterator[Case]:
         """A few errors from each of this many drawn calls."""
         for _ in range(calls):
-            valid = replace(self.draw(dice), grad=False, dy_layout="contiguous")
+            valid = self.draw(dice).replace(grad=False, dy_layout="contiguous")
             if not (valid.violation or valid.operator.optional(valid) or 0 in valid.x):
                 errors = [case for case in self.boundary_cases(valid) if case.violation]
                 for clause in sorted({case.violation for case in errors if case.violation}):
                     # Whether anything is left of an output depends on all of the geometry.
                     if clause.or_empty or dice.chance(0.3):
                         yield dice.pick([case for case in errors if case.violation is clause])
+
+
+def _on_axes(case: Case, edit: Callable[..., tuple[Any, ...]]) -> NewValues:
+    """Every argument that has an item for each spatial axis, with those items edited."""
+    return {
+        key.name: key.with_axes(case.options[key.name], edit(key, items))
+        for key in case.operator.arguments
+        if (items := key.axes(case.options[key.name])) is not None
+    }
+
+
+def _rescaled(case: Case, key: Key, scale: Scale) -> Iterator[NewValues]:
+    value = case.options[key.name]
+    for axis, item in enumerate(items := key.axes(value) or ()):
+        for scaled in key.scaled(item, scale):
+            yield {key.name: key.with_axes(value, with_item(items, axis, scaled))}
 
 
 def with_item(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:

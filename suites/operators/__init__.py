@@ -1,8 +1,8 @@
-"""One module for each of the reference's operators. Its `FAMILY` makes that operator's cases."""
+"""One module for each of the reference's operators. Its `FAMILY` class makes its cases."""
 
 from importlib import import_module
 
 from opconform.reference.operators import OPERATORS
 from opconform.suites.design.family import Family
 
-FAMILIES: dict[str, Family] = {op: import_module(f"{__name__}.{op}").FAMILY for op in OPERATORS}
+FAMILIES: dict[str, Family] = {op: import_module(f"{__name__}.{op}").FAMILY(op) for op in OPERATORS}

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from math import prod
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import make_case
+from opconform.reference.call import NewValues
+from opconform.reference.keys import Scale
 from opconform.suites.design.dice import Dice
-from opconform.suites.design.family import Change, Family, Pick, Scale
+from opconform.suites.design.family import WEIGHTED_DATA, Family, Pick
 from opconform.suites.design.levels import band, vector_fit, which
-from opconform.syntax import make_case
 
 
 class PReLU(Family):
     standard_calls, full_calls, hunt_weight = 450, 3000, 0.5
+    other_data = WEIGHTED_DATA
     plain_calls = (
         "x=2x3x4 w=3",
         "x=2x4 w=1 dtype=float16",
@@ -63,10 +66,10 @@ class PReLU(Family):
             "slope": case.slope[:1],
         }
 
-    def boundaries(self, valid: Case) -> Iterator[Change]:
+    def boundaries(self, valid: Case) -> Iterator[NewValues]:
         for dtype in ("int32", "float64", "bfloat16"):
-            yield from ({"dtype": dtype, "bias_dtype": dtype}, {"w_dtype": dtype})
-            yield {"dtype": dtype, "w_dtype": dtype, "bias_dtype": dtype}
+            yield from ({"dtype": dtype}, {"w_dtype": dtype})
+            yield {"dtype": dtype, "w_dtype": dtype}
         yield from ({"x_type": "list"}, {"w_type": "list"})
         channels = valid.in_channels
         for w in ((), (1, 1), (1, channels), (channels, 1), (channels, 1, 1)):
@@ -75,19 +78,19 @@ class PReLU(Family):
         for length in (0, 1, 2, *near, *valid.x[:1], *valid.x[-1:]):
             yield {"w": (length,)}
 
-    def plainer(self, case: Case) -> Iterator[Change]:
-        yield from ({"slope": ()}, {"w": (1,)})
+    def plainer(self, case: Case) -> Iterator[NewValues]:
+        yield {"w": (1,)}
         yield from super().plainer(case)
 
-    def rechannelled(self, case: Case, scale: Scale) -> Iterator[Change]:
+    def rechannelled(self, case: Case, scale: Scale) -> Iterator[NewValues]:
         for change in super().rechannelled(case, scale):
             yield change | ({"w": change["x"][1:2]} if case.w == case.x[1:2] != (1,) else {})
 
-    def mixed(self, case: Case, other: Case, pick: Pick) -> Change:
+    def mixed(self, case: Case, other: Case, pick: Pick) -> NewValues:
         change, source = super().mixed(case, other, pick), pick(case, other)
         per_channel = source.w == source.x[1:2] != (1,)
         w = (change["x"][1:2] or (1,)) if per_channel else source.w
-        return change | {"w": w, "slope": pick(case.slope, other.slope)}
+        return change | {"w": w}
 
 
-FAMILY = PReLU()
+FAMILY = PReLU

@@ -4,8 +4,9 @@ import warnings
 
 from opconform import load_results
 from opconform.engine.backend import context
-from opconform.findings import group
-from opconform.store import Writer
+from opconform.results.findings import group
+from opconform.results.migration import complete_row
+from opconform.results.store import Writer
 
 A, B, C = (f"prelu x={n} w=1" for n in (1, 2, 3))
 
@@ -33,6 +34,7 @@ def write_run(root, rows, end=(), folder="results", script="", **fields):
     header |= {"profile": "smoke", "planned": len(rows)} | fields
     writer = Writer(root / folder, {k: v for k, v in header.items() if v is not None})
     writer.write(rows)
+    rows = [complete_row(dict(row)) for row in rows]
     if end is not None:
         extra = {"script": script} if script else {}
         writer.finish([finding | extra for finding in group(rows, header)], dict(end))

@@ -3,7 +3,7 @@
 from hypothesis import assume, settings
 from hypothesis import strategies as st
 
-from opconform.syntax import make_case
+from opconform.cases.syntax import make_case
 
 # Not in conftest.py: pytest loads that for `pytest --backend torch` too, which needs no Hypothesis.
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)

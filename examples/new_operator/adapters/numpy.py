@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opconform.adapter import Adapter
-from opconform.case import Case
+from opconform.cases.case import Case
 
 
 class NumPy(Adapter):
@@ -13,10 +13,10 @@ class NumPy(Adapter):
         return np.__version__
 
     def leaky_relu(self, case: Case, x: Any) -> Any:
-        return x * _factor(x, case.options["alpha"])
+        return x * _factor(x, case.alpha)
 
     def leaky_relu_backward(self, case: Case, dy: Any, x: Any) -> Any:
-        return (dy * _factor(x, case.options["alpha"]),)
+        return (dy * _factor(x, case.alpha),)
 
 
 def _factor(x: Any, alpha: float) -> Any:

@@ -1,25 +1,70 @@
 """Convolution: its rules and its open questions."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
 
 from opconform.reference import maths
-from opconform.reference.call import Array, Arrays, Call, Shape
-from opconform.reference.clauses import Clause
-from opconform.reference.operator import WEIGHT_KEYS, Answer, Mistake, Operator, one_hot
-from opconform.reference.operators.conv import clauses
+from opconform.reference.arrays import Array, Arrays, Shape, one_hot
+from opconform.reference.call import Call, NewValues
+from opconform.reference.clauses import BAD_DILATION, BAD_KERNEL, BAD_STRIDE, NO_OUTPUT, Clause
+from opconform.reference.keys import (
+    DILATION,
+    PAD,
+    PAD_MODE,
+    STRIDE,
+    Integer,
+    Key,
+    Operand,
+    Options,
+    PerChannel,
+    X,
+)
+from opconform.reference.operator import Answer, Mistake, Operator
+from opconform.reference.operators.conv import clauses, questions
 from opconform.reference.operators.conv.mistakes import conv_mistakes
 from opconform.reference.operators.conv.repairs import conv_repair
 
-KEYS = (*WEIGHT_KEYS, "stride", "pad", "dilation", "groups", "bias", "bias_dtype")
+
+def _out_channels(options: Options) -> int:
+    x, w = options["x"], options["w"]
+    if len(w) < 2:  # An error case still has an output's shape.
+        return int(x[1]) if len(x) > 1 else 1
+    return int(w[1] * max(options["groups"], 1) if "output_pad" in options else w[0])
+
+
+WEIGHT = Operand("w")
+GROUPS = Integer("groups", 1)
+BIAS = PerChannel("bias", channels=_out_channels)
 
 
 class Conv(Operator):
-    keys = (*KEYS, "pad_mode")
+    arguments: ClassVar[tuple[Key, ...]] = (
+        X,
+        WEIGHT,
+        STRIDE,
+        PAD,
+        PAD_MODE,
+        DILATION,
+        GROUPS,
+        BIAS,
+    )
+    kernel = WEIGHT
+    questions = questions.CONV
+    answer_words: ClassVar = {"skips": "Skips the zeros"}
+    samples: ClassVar[tuple[str, ...]] = (
+        "x=1x1x1 w=1x1x1",
+        "x=0x2x0 w=0x2x0 stride=0 dilation=0 groups=0 bias=scalar bias_dtype=float64",
+        "x=2x4x9x8 w=8x1x3x2 stride=2,3 pad=same groups=4 bias=yes dtype=bfloat16 data=real",
+        "x=3x6x5x7 w=4x3x2x2 pad=-1:2,0 dilation=2 groups=2 layout=channels_last data=wide",
+        "x=1x3x4x5x6 w=2x3x3x3x3 pad=1 pad_mode=reflect dtype=float64 w_layout=sliced data=sparse",
+        "x=1x2x3x3x3x3 w=2x2x1x1x1x1 pad=1 pad_mode=circular w_layout=channels_last data=special_w",
+        "x=4x1x9 w=1x1x4 pad=same_lower pad_mode=replicate w_layout=broadcast data=positive",
+        "x=256x512x3x3 w=512x512x2x2 pad=valid layout=broadcast grad=yes dy_layout=sliced",
+        "x=1x1x20x600 w=1x1x11x11 stride=8 pad=9 dilation=3 grad=yes dy_layout=channels_last",
+    )
     gradient_clause = clauses.GRADIENT
     broken_by: ClassVar = {
         "bias_missing": (clauses.BIAS,),
@@ -36,37 +81,40 @@ class Conv(Operator):
     #: Outputs, each with an input that an implementation may multiply by padding or inserted zeros.
     meets_padding: ClassVar = [("y", "w"), ("dx", "w"), ("dw", "dy")]
 
+    def nonsense(self, call: Call) -> str | None:
+        if call.pad_mode != "zeros" and (call.negative or 0 in call.size):
+            return f"pad_mode={call.pad_mode} needs an input to repeat and no negative padding"
+        return None
+
     def violation(self, call: Call, device: str = "cpu") -> Clause | None:
         if len(call.x) != len(call.w) or not call.rank:
             return clauses.BAD_RANK
         if min(call.stride) < 1:
-            return clauses.BAD_STRIDE
+            return BAD_STRIDE
         if min(call.dilation) < 1:
-            return clauses.BAD_DILATION
+            return BAD_DILATION
         if call.groups < 1 or call.w[0] % call.groups:
             return clauses.BAD_GROUPS
         if call.in_channels != (call.w[0] if call.transposed else call.w[1] * call.groups):
             return clauses.BAD_CHANNELS
         if not call.taps:
-            return clauses.BAD_KERNEL
+            return BAD_KERNEL
         if call.bias not in (None, (call.out_channels,)):
             return clauses.BAD_BIAS
         if len(set(call.dtypes)) > 1:
             return clauses.BAD_DTYPE
-        return clauses.NO_OUTPUT if 0 in call.out else None
+        return NO_OUTPUT if 0 in call.out else None
 
     def optional(self, call: Call) -> str | None:
         if call.negative:
             return "negative_padding"
         if 0 in call.x[1:] or 0 in call.w:
             return "empty_axis"
-        if call.pad_mode in ("reflect", "circular"):
-            edge = call.pad_mode == "reflect"
-            if any(max(p) > n - edge for p, n in zip(call.padding, call.size, strict=True)):
-                return "padding_beyond_input"
+        if call.window.exceeds_one_copy(call.pad_mode):
+            return "padding_beyond_input"
         return None
 
-    def repair(self, call: Call, reason: Clause | str) -> dict[str, Any]:
+    def repair(self, call: Call, reason: Clause | str) -> NewValues:
         return conv_repair(call, reason)
 
     def clauses(self, call: Call) -> Iterator[Clause]:
@@ -84,7 +132,6 @@ class Conv(Operator):
         strided, padded = max(call.stride) > 1, call.padded
         totals = [before + after for before, after in call.padding]
         kept = padded and totals == [k - 1 for k in call.span]
-        room = zip(call.size, totals, call.span, call.stride, strict=True)
         applies = {
             clauses.CORRELATION: True,
             clauses.DEFAULTS: not (padded or strided),
@@ -92,15 +139,18 @@ class Conv(Operator):
             clauses.SIZE_KEPT: kept and not strided,
             clauses.CENTRED: kept and not strided and call.symmetric,
             clauses.STRIDE: strided,
-            clauses.LEFTOVER: strided and any((n + p - k) % s for n, p, k, s in room),
+            clauses.LEFTOVER: strided and any(call.window.leftover),
             clauses.SIZE_DIVIDED: kept and strided,
             clauses.SAME: isinstance(call.pad, str),
             clauses.PAD_MODE: call.pad_mode != "zeros",
         }
         return filter(applies.get, applies)
 
-    def output_shape(self, call: Call) -> Shape:
-        return (call.batch, call.out_channels, *call.out)
+    def asked(self, call: Call) -> Iterator[str]:
+        return questions.asked(call)
+
+    def out_channels(self, call: Call) -> int:
+        return _out_channels(call.options)
 
     def work(self, call: Call) -> int:
         return call.batch * prod(call.size if call.transposed else call.out) * prod(call.w)
@@ -125,8 +175,8 @@ class Conv(Operator):
                 values["dbias"] = maths.channel_sums(inputs["dy"])
         return values
 
-    def magnitudes(self, call: Call, inputs: Arrays) -> Arrays:
-        return self.evaluate(call, {name: np.abs(array) for name, array in inputs.items()})
+    def keeps_integers(self, call: Call) -> bool:
+        return True
 
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
         rounded = {}
@@ -167,7 +217,7 @@ class Conv(Operator):
             return super().summands(call, inputs, name, index)
         # The derivative of one element by w holds what each weight is multiplied by.
         x = one_hot(call.x, index) if name == "dx" else inputs["x"]
-        dy = one_hot(self.output_shape(call), index) if name == "y" else inputs["dy"]
+        dy = one_hot(call.output_shape, index) if name == "y" else inputs["dy"]
         return inputs["w"] * self.backward(x, inputs["w"], dy, call)[1]
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
@@ -199,14 +249,14 @@ class Conv(Operator):
         return [self.evaluate(call, marks)[output], self.evaluate(_pointwise(call), totals)[output]]
 
     def mistakes(self, call: Call) -> Iterator[Mistake]:
-        return conv_mistakes(call, self)
+        return conv_mistakes(call)
 
 
 def _pointwise(call: Call) -> Call:
     """The same channels and groups, with one element on each spatial axis."""
     ones, zeros = (1,) * call.rank, (0,) * call.rank
     x, w = call.x[:2] + ones, call.w[:2] + ones
-    return replace(call, x=x, w=w, stride=ones, pad="valid", output_pad=zeros)
+    return call.replace(x=x, w=w, stride=ones, pad="valid", output_pad=zeros)
 
 
 def _copies(call: Call) -> int:
@@ -214,4 +264,4 @@ def _copies(call: Call) -> int:
     return 1 if call.pad_mode == "zeros" else prod(sum(pair) + 1 for pair in call.padding)
 
 
-OPERATOR = Conv()
+OPERATOR = Conv

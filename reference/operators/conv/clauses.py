@@ -1,9 +1,10 @@
 """The clauses on convolution. The error clauses hold for a transposed one too."""
 
-from opconform.reference.clauses import CALCULUS, SUITE, clause
+from opconform.reference.clauses import CALCULUS, LESSON, SUITE, invalid, topic
 
-LESSON = "The padding and stride lesson"
 ONNX = "ONNX operators Conv, ConvTranspose and Pad"
+
+clause = topic("Convolution")
 
 # fmt: off
 CORRELATION = clause(
@@ -63,23 +64,15 @@ GRADIENT = clause(
     "dx and dw are the adjoints of the convolution in x and in w; dbias sums dy by channel.",
     CALCULUS)
 
-BAD_STRIDE = clause("E1", "Error: stride", "A stride below 1 is refused.", SUITE)
-BAD_DILATION = clause("E2", "Error: dilation", "A dilation below 1 is refused.", SUITE)
-BAD_GROUPS = clause(
+BAD_GROUPS = invalid(
     "E3", "Error: groups",
     "groups is refused if it is below 1 or does not divide the weight's first axis.", SUITE)
-BAD_RANK = clause(
+BAD_RANK = invalid(
     "E4", "Error: rank", "x and the weight must have the same rank, of 3 or more.", SUITE)
-BAD_CHANNELS = clause(
+BAD_CHANNELS = invalid(
     "E5", "Error: channels", "x must have the number of channels that the weight expects.", SUITE)
-BAD_BIAS = clause(
+BAD_BIAS = invalid(
     "E6", "Error: bias", "The bias must be 1-D, with one value for each output channel.", SUITE)
-BAD_DTYPE = clause(
+BAD_DTYPE = invalid(
     "E7", "Error: mixed dtypes", "x, the weight and the bias must have one dtype.", SUITE)
-NO_OUTPUT = clause(
-    "E8", "Error: no window fits",
-    "A kernel larger than the padded input gives no output, and nor does padding that crops a "
-    "whole transposed output. Allowed: refusing, or an empty result of the right shape.", LESSON,
-    or_empty="no_window_fits")
-BAD_KERNEL = clause("E10", "Error: empty kernel", "A kernel of length 0 is refused.", SUITE)
 # fmt: on

@@ -10,11 +10,11 @@ from typer import Argument, Exit, Option
 
 from opconform.cli import options, terminal
 from opconform.errors import UsageError
-from opconform.explain import target_name
 from opconform.models import find_layers
 from opconform.models.checking import SCOPE, ModelCheck, census, check_layers
-from opconform.reference.call import Shape
-from opconform.results import UNJUDGED
+from opconform.reference.arrays import Shape
+from opconform.results.explain import target_name
+from opconform.results.records import UNJUDGED
 from opconform.triage.grouping import SHRINK_SECONDS, triage
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from opconform import machine
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
-from opconform.selection import comma_separated
+from opconform.engine.selection import comma_separated
 
 RESULTS = Path("opconform-results")
 

@@ -9,15 +9,16 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from opconform.case import Case, shape_text
+from opconform.cases.case import Case
+from opconform.cases.syntax import parse_case
 from opconform.cli import options, terminal
 from opconform.engine.in_process import check_in_process
+from opconform.engine.selection import select
 from opconform.engine.session import exit_status, run_cases
 from opconform.errors import UsageError
-from opconform.explain import details, target_name
-from opconform.results import Header, Run, failed
-from opconform.selection import select
-from opconform.syntax import parse_case
+from opconform.reference.arrays import shape_text
+from opconform.results.explain import details, target_name
+from opconform.results.records import Header, Run, failed
 from opconform.triage.grouping import SHRINK_SECONDS, triage
 
 

@@ -13,8 +13,16 @@ from rich.text import Text
 from typer import Exit
 
 from opconform.engine.session import Watcher, exit_status
-from opconform.explain import blame, command, counted, details, indented, staleness, target_name
-from opconform.results import (
+from opconform.results.explain import (
+    blame,
+    command,
+    counted,
+    details,
+    indented,
+    staleness,
+    target_name,
+)
+from opconform.results.records import (
     UNJUDGED,
     Finding,
     Header,

@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from opconform.cases.syntax import parse_case
 from opconform.cli import options, terminal
-from opconform.deviations import USER_FILE
 from opconform.engine.backend import Backend
 from opconform.errors import UsageError
-from opconform.results import Run
-from opconform.syntax import parse_case
+from opconform.judge.deviations import USER_FILE
+from opconform.results.records import Run
 from opconform.triage import hunting
+from opconform.triage.scripts.checking import script_for
 
 
 def repro(
@@ -22,7 +23,7 @@ def repro(
     """Print a standalone script for one case. It exits non-zero when the fault occurs."""
     case = parse_case(" ".join(line))
     with Backend(backend, deviations=None) as source:
-        print(source.script(device.lower(), case.line), end="")
+        print(script_for(source, device.lower(), case.line), end="")
 
 
 def hunt(
@@ -65,7 +66,7 @@ def accept(
     to: Annotated[Path, Option(metavar="FILE", help="The file to add the drafts to.")] = USER_FILE,
 ) -> None:
     """Draft a known deviation for each unexpected finding. Each then needs a reason from you."""
-    from opconform.reports.causes import current_runs
+    from opconform.reports.findings import current_runs
     from opconform.reports.merge import merge_runs
     from opconform.triage.drafting import append_drafts
 

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from opconform.cli import options, terminal
-from opconform.deviations import read_deviations, user_files
+from opconform.engine.selection import select
 from opconform.errors import UsageError
-from opconform.results import Header
-from opconform.selection import select
+from opconform.judge.deviations import read_deviations, user_files
+from opconform.results.records import Header
 from opconform.vectors.manifest import MANIFEST, OUTPUTS
 
 VECTORS = Path("opconform-vectors")

@@ -6,28 +6,32 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import opconform
 from opconform import machine
-from opconform.deviations import Deviation, user_files
-from opconform.engine import registry
+from opconform.engine import processes, registry
+from opconform.engine.host import Host
 from opconform.engine.pool import Policy
 from opconform.engine.worker import START_LIMIT
 from opconform.errors import BackendError
-from opconform.reference.operators import CLAUSES
-from opconform.results import Header, Row
+from opconform.judge.deviations import Deviation, user_files
+from opconform.results.facts import spec_facts
+from opconform.results.records import Header, Row
 
 #: Each framework keeps its own thread count, since that selects kernels. But idle threads must
 #: sleep rather than spin, and the reference's BLAS needs none: the workers already fill the cores.
 QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_NUM_THREADS": "1"}
 #: Otherwise a print in an adapter could raise, which would pass for the backend's refusal.
 ANY_TEXT = {"PYTHONIOENCODING": "utf-8:backslashreplace"}
+START_HOST = "from opconform.engine.host import main; main()"
+
+T = TypeVar("T")
 
 
 def context(deviations: Sequence[Deviation]) -> Any:
@@ -37,9 +41,7 @@ def context(deviations: Sequence[Deviation]) -> Any:
         "processor": machine.processor(),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
-        "clauses": {
-            id: {"title": c.title, "text": c.text, "source": c.source} for id, c in CLAUSES.items()
-        },
+        **spec_facts(),
         "deviations": {
             d.id: {"kind": d.kind, "reason": d.reason, "link": d.link, "where": d.where}
             | ({"intermittent": "yes"} if d.intermittent else {})
@@ -59,7 +61,7 @@ class Backend:
         self._pipe, far_end = Pipe()
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115  Closed in `close`.
         self._host = subprocess.Popen(
-            [sys.executable, "-P", "-m", "opconform.engine.host", str(far_end.fileno())],
+            [sys.executable, "-P", "-c", START_HOST, str(far_end.fileno())],
             pass_fds=[far_end.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -84,17 +86,17 @@ class Backend:
         with suppress(subprocess.TimeoutExpired):
             self._host.wait(2)
         if self._host.poll() is None:
-            machine.kill_group(self._host.pid)
+            processes.kill_group(self._host.pid)
             self._host.wait()
         self._stderr.close()
 
     @cached_property
     def devices(self) -> list[str]:
-        return list(self._ask("devices"))
+        return self.ask(Host.devices)
 
     def describe(self, device: str) -> tuple[Header, list[Deviation]]:
         """The header of a run on this device, and the backend's deviations."""
-        header, deviations = self._ask("describe", device)
+        header, deviations = self.ask(partial(Host.describe, device=device))
         return header | context(deviations) | self.identity, deviations
 
     def check(
@@ -109,24 +111,24 @@ class Backend:
 
         `suspect` gets each failure as its retry begins, since that may never finish.
         """
-        with closing(self._request(("check", device, lines, policy), deadline)) as replies:
+        request = partial(Host.check, device=device, lines=lines, policy=policy)
+        with closing(self._request(request, deadline)) as replies:
             for reply in replies:
                 if isinstance(reply, list):
                     yield reply
                 else:
                     suspect(reply)
 
-    def script(self, device: str, line: str) -> str:
-        """A standalone script that makes the case's call and judges it."""
-        return str(self._ask("script", device, line))
-
-    def _ask(self, *request: Any) -> Any:
+    def ask(self, request: Callable[[Host], Iterator[T]]) -> T:
+        """The one reply of a function that the host imports and runs."""
         replies = list(self._request(request, time.monotonic() + 2 * START_LIMIT))
         if not replies:
             raise BackendError(f"{self.name} did not start in {2 * START_LIMIT:.0f} s")
         return replies[0]
 
-    def _request(self, request: Any, deadline: float | None) -> Generator[Any, None, None]:
+    def _request(
+        self, request: Callable[[Host], Iterator[T]], deadline: float | None
+    ) -> Generator[T, None, None]:
         try:
             self._pipe.send(request)
             while self._pipe.poll(deadline and max(deadline - time.monotonic(), 0)):
@@ -142,7 +144,7 @@ class Backend:
             if self._pipe.closed:
                 raise BackendError(f"{self.name} has been closed") from None
             self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - 2000, 0))
-            fate = machine.obituary(self._host.wait(), self._stderr.read())
+            fate = processes.describe_exit(self._host.wait(), self._stderr.read())
             raise BackendError(f"the process that imports the adapter {self.spec} {fate}") from None
 
     def _receive(self) -> Any:

@@ -3,7 +3,7 @@
 from math import prod
 
 from opconform import machine
-from opconform.case import SPECIAL_DATA, Case
+from opconform.cases.case import SPECIAL_DATA, Case
 
 #: Bytes for each element of the inputs and outputs. Judging was measured to peak at 42 and 76.
 ORDINARY_BYTES, SPECIAL_BYTES = 48, 88
@@ -11,7 +11,7 @@ ORDINARY_BYTES, SPECIAL_BYTES = 48, 88
 
 def footprint(case: Case) -> int:
     shapes = [shape for shape, _ in case.operands.values()] + [case.output_shape]
-    elements = max(sum(map(prod, shapes)), prod(case.padded_shape)) * (2 if case.grad else 1)
+    elements = max(sum(map(prod, shapes)), case.operator.scratch(case)) * (2 if case.grad else 1)
     return elements * (SPECIAL_BYTES if case.data in SPECIAL_DATA else ORDINARY_BYTES)
 
 

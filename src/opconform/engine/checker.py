@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opconform.adapter import Adapter, Function
-from opconform.case import Case, call_of
+from opconform.cases.case import Case, call_of
+from opconform.cases.inputs import carrier, lay_out, layout_of, make_inputs, tensors_of
+from opconform.cases.syntax import parse_case
 from opconform.engine import declarations
 from opconform.engine.examination import Attempt, Examiner, Job, drive
 from opconform.engine.slips import AdapterError, describe_error, is_slip
-from opconform.inputs import carrier, lay_out, layout_of, make_inputs, tensors_of
 from opconform.judge.comparison import identical
 from opconform.judge.outcome import NoResult, Raised, Returned, Unsupported
 from opconform.judge.refusal import is_device_fault
 from opconform.judge.rows import new_row
 from opconform.judge.verdict import judge
-from opconform.reference.call import Array, Arrays
-from opconform.results import ADAPTER_ERROR, INTERNAL_ERROR, Header, Row
-from opconform.syntax import parse_case
+from opconform.reference.arrays import Array, Arrays, is_gradient
+from opconform.results.records import ADAPTER_ERROR, INTERNAL_ERROR, Header, Row
 
 _LIST_HINT = "; this case passes a list for a tensor: hand it on, or declare the case unsupported"
 
@@ -37,13 +37,13 @@ class Checker:
         self,
         adapter: Adapter,
         progress: Callable[[Row | None], None] = lambda _: None,
-        witness: Callable[[Exception], None] = lambda _: None,
+        show_error: Callable[[Exception], None] = lambda _: None,
     ) -> None:
         """`progress` gets the verdict before a diagnosis makes further calls, and None before each.
 
-        `witness` is shown each exception that the adapter, its backend or the judge raises.
+        `show_error` is shown each exception that the adapter, its backend or the judge raises.
         """
-        self.adapter, self.progress, self.witness = adapter, progress, witness
+        self.adapter, self.progress, self.show_error = adapter, progress, show_error
         self._raised = self._device_fault = False
         self._compiled: dict[str, Function] = {}
         self._examiner = Examiner(Header(backend="", device=""), [])
@@ -65,8 +65,9 @@ class Checker:
         except AdapterError as error:
             return new_row(case, ADAPTER_ERROR, str(error))
         except Exception as error:
-            self.witness(error)
-            return new_row(case, INTERNAL_ERROR, describe_error(error))
+            self.show_error(error)
+            row = new_row(case, INTERNAL_ERROR, describe_error(error))
+            return row | {"error": "MemoryError"} if isinstance(error, MemoryError) else row
 
     def announce(self, row: Row) -> None:
         self.progress(row)
@@ -101,7 +102,7 @@ class Checker:
         if isinstance(outcome, Raised) and called.grad and not backward:
             return outcome  # Which pass raised it is not known yet.
         if isinstance(outcome, Returned) and backward:
-            _, *gradients = case.operator.outputs(case)
+            gradients = filter(is_gradient, case.outputs)
             outcome = outcome._replace(absent=dict.fromkeys(gradients, backward))
         row = judge(case, inputs, outcome, adapter.device, algorithm, self)
         if composed:
@@ -116,8 +117,8 @@ class Checker:
         except (AdapterError, MemoryError):
             raise
         except Exception as error:
-            self.witness(error)
-            hint = _LIST_HINT if "list" in (case.x_type, case.w_type) else ""
+            self.show_error(error)
+            hint = _LIST_HINT if any(map(case.is_list, case.operands)) else ""
             raise AdapterError(describe_error(error) + hint) from None
 
     def _call(self, case: Case, values: Arrays) -> Returned | Raised:
@@ -135,7 +136,7 @@ class Checker:
             self._raised = True
             if isinstance(error, AdapterError) or is_slip(adapter, error):
                 raise
-            self.witness(error)
+            self.show_error(error)
             return self._raised_by_backend(error)
         dtypes = {name: adapter.dtype(tensor) for name, tensor in named.items()}
         if not case.computable:
@@ -179,7 +180,7 @@ class Checker:
 
 
 def make_input(adapter: Adapter, case: Case, name: str, values: Array) -> Input:
-    if getattr(case, f"{name}_type", "tensor") == "list":
+    if case.is_list(name):
         return Input(values.tolist(), None, values)
     _, dtype = tensors_of(case)[name]
     if (layout := layout_of(case, name, adapter.strided)) == "contiguous":
@@ -190,7 +191,9 @@ def make_input(adapter: Adapter, case: Case, name: str, values: Array) -> Input:
 
 
 def _name_results(case: Case, results: Any) -> dict[str, Any]:
-    names = list(case.operator.outputs(case))
+    names = list(case.outputs)
+    if case.operator.result_names[1:] and isinstance(results[0], tuple | list):
+        results = [*results[0], *results[1:]]
     if len(results) != len(names):
         raise AdapterError(f"it returned {len(results)} results, not {', '.join(names)}")
     named = dict(zip(names, results, strict=True))

@@ -1,10 +1,10 @@
 """What an adapter says of its backend before anything is run."""
 
 from opconform.adapter import Adapter
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.engine.slips import AdapterError
 from opconform.reference.bounds import ALGORITHMS
-from opconform.results import Header
+from opconform.results.records import Header
 
 
 def unsupported(adapter: Adapter, case: Case) -> str | None:

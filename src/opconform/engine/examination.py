@@ -9,13 +9,13 @@ pool of workers, a run in one process and `verify` all follow the same rules.
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeVar, cast
 
-from opconform.case import Case
-from opconform.deviations import Deviation
+from opconform.cases.case import Case
+from opconform.cases.syntax import parse_case
+from opconform.judge.deviations import Deviation
 from opconform.judge.outcome import Lost, NoResult
 from opconform.judge.refusal import earned
 from opconform.judge.rows import failing_row, lost_fault, with_faults
-from opconform.results import INCONCLUSIVE, Fault, Header, Row, failed, faults, unexpected
-from opconform.syntax import parse_case
+from opconform.results.records import INCONCLUSIVE, Fault, Header, Row, failed, faults, unexpected
 
 #: How often the example of an intermittent deviation is tried, if no settings say where it occurs.
 INTERMITTENT_TRIES = 5
@@ -108,7 +108,7 @@ class Examiner:
         case = parse_case(job.line)
         if case.attempted.grad:
             if announce and isinstance(attempt, Lost):
-                fault = lost_fault(case, attempt, " ".join(case.operator.outputs(case)))
+                fault = lost_fault(case, attempt, " ".join(case.outputs))
                 if not any(entry.concerns(case, fault) for entry in self.applicable):
                     self.suspect(failing_row(case, [fault]))
             attempt = yield job._replace(backward=attempt)

@@ -13,24 +13,22 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from opconform import machine
-from opconform.case import call_of
-from opconform.deviations import read_deviations
-from opconform.engine import registry
+from opconform.cases.case import call_of
+from opconform.cases.syntax import parse_case
+from opconform.engine import processes, registry
 from opconform.engine.pool import Policy, Pool
-from opconform.engine.scripting import script_for
 from opconform.engine.serving import Setup
 from opconform.engine.slips import describe_error
-from opconform.engine.worker import HOST_ONLY, run_errand
+from opconform.engine.worker import HOST_ONLY, run_query
 from opconform.errors import BackendError, UsageError
+from opconform.judge.deviations import Deviation, read_deviations
 from opconform.judge.rows import new_row
-from opconform.results import Row
+from opconform.results.records import Header, Row
 from opconform.suites.profiles import sources
-from opconform.syntax import parse_case
 
 
 class Host:
-    """Each public method is a request. It yields its replies."""
+    """A request is a function of the host that yields its replies, as the methods below do."""
 
     def __init__(
         self, pipe: Connection, spec: str, name: str, deviation_files: list[Path] | None
@@ -55,10 +53,10 @@ class Host:
 
     def devices(self) -> Iterator[list[str]]:
         # Even asking for devices starts CUDA, which rules out forking.
-        yield run_errand(self.setup, registry.devices_of)
+        yield run_query(self.setup, registry.devices_of)
 
-    def describe(self, device: str) -> Iterator[Any]:
-        pool = self._pool(device)
+    def describe(self, device: str) -> Iterator[tuple[Header, list[Deviation]]]:
+        pool = self.pool(device)
         yield pool.header, pool.examiner.deviations
 
     def check(self, device: str, lines: list[str], policy: Policy) -> Iterator[list[Row] | Row]:
@@ -74,16 +72,11 @@ class Host:
             with suppress(ImportError):  # Another release of the framework may not have it.
                 import_module(module)
         try:
-            yield from filter(None, self._pool(device).run(lines, policy, cancelled=self.pipe.poll))
-        except (
-            UsageError
-        ) as error:  # A deviation's condition has failed, which stops this run only.
+            yield from filter(None, self.pool(device).run(lines, policy, cancelled=self.pipe.poll))
+        except UsageError as error:  # A deviation's condition has failed: only this run stops.
             raise BackendError(str(error)) from None
 
-    def script(self, device: str, line: str) -> Iterator[str]:
-        yield script_for(self._pool(device), self.adapter, line)
-
-    def _pool(self, device: str) -> Pool:
+    def pool(self, device: str) -> Pool:
         if device not in self.pools:
             self.pools[device] = Pool(self.setup, device, self.adapter.time_limit)
         return self.pools[device]
@@ -98,16 +91,16 @@ def serve(pipe: Connection) -> None:
         return pipe.send(error)
     # From here on there are workers, and whatever they start would outlive a plain kill.
     signal.signal(signal.SIGTERM, _quit)
-    machine.die_with_parent(signal.SIGTERM)
+    processes.die_with_parent(signal.SIGTERM)
     while True:
         if request := pipe.recv():
-            _answer(pipe, getattr(host, request[0])(*request[1:]))
+            _answer(pipe, request(host))
 
 
 def _quit(*_: object) -> None:
     """Killed, not asked, and this process too: some frameworks hang on exit."""
     for pid in (*(worker.pid for worker in active_children() if worker.pid), os.getpid()):
-        machine.kill_group(pid)
+        processes.kill_group(pid)
 
 
 def _answer(pipe: Connection, replies: Iterator[Any]) -> None:
@@ -120,8 +113,8 @@ def _answer(pipe: Connection, replies: Iterator[Any]) -> None:
         pipe.send(None)
 
 
-if __name__ == "__main__":
-    machine.die_with_parent()
+def main() -> None:
+    processes.die_with_parent()
     with suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])))
     _quit()

@@ -2,7 +2,7 @@
 
 import traceback
 
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.engine import registry
 from opconform.engine.backend import context
 from opconform.engine.checker import Checker
@@ -10,7 +10,7 @@ from opconform.engine.declarations import introduce
 from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.errors import BackendError, unknown
-from opconform.results import Run
+from opconform.results.records import Run
 
 
 def check_in_process(case: Case, spec: str, device: str = "cpu") -> Run:
@@ -24,5 +24,5 @@ def check_in_process(case: Case, spec: str, device: str = "cpu") -> Run:
     adapter = registry.start(kind, device)
     header = introduce(adapter, name) | context([]) | {"spec": spec}
     recorder = Recorder(header, Plan(), planned=1)
-    recorder.add([Checker(adapter, witness=traceback.print_exception).check(case)])
+    recorder.add([Checker(adapter, show_error=traceback.print_exception).check(case)])
     return recorder.finish()

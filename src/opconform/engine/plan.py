@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opconform import machine
 from opconform.engine.pool import Policy
-from opconform.results import Row
+from opconform.results.records import Row
 
 
 @dataclass(frozen=True)

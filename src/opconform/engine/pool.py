@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
-from opconform.case import call_of
+from opconform.cases.case import call_of
+from opconform.cases.syntax import parse_case
 from opconform.engine import budget
 from opconform.engine.examination import Attempt, Examiner, Job, Steps
-from opconform.engine.serving import Setup
+from opconform.engine.serving import Reply, Setup
 from opconform.engine.worker import START_LIMIT, Task, Worker
 from opconform.errors import BackendError, UsageError
 from opconform.judge.outcome import Lost
 from opconform.judge.rows import cut_short
-from opconform.results import Row
-from opconform.syntax import parse_case
+from opconform.results.records import Row
 
 BATCH = 48
 #: A large case gets a second more for this many multiplications.
@@ -41,10 +41,10 @@ class Pool:
     def __init__(self, setup: Setup, device: str, time_limit: float) -> None:
         self.setup, self.device, self.time_limit = setup, device, time_limit
         self.workers = [Worker(setup, device)]
-        self.header = self.workers[0].greeting()
+        self.header = self.workers[0].first_message()
         self.waiting: deque[Task] = deque()
-        self.lonely: deque[Task] = deque()  # these need a fresh worker each
-        self.heavy: deque[Task] = deque()  # so do these, and there is memory for one at a time
+        self.isolated: deque[Task] = deque()  # these need a fresh worker each
+        self.large: deque[Task] = deque()  # so do these, and there is memory for one at a time
         self.shared: dict[Job, list[Steps[Row]]] = {}  # who waits for each shared job
         self.suspects: list[Row] = []
         self.examiner = Examiner(self.header, setup.deviations, self.suspects.append)
@@ -54,9 +54,9 @@ class Pool:
     ) -> Iterator[list[Row] | Row]:
         """Yield lists of finished rows. A failure that awaits its retry comes first, by itself."""
         tasks = (Task(Job(line, alone=policy.alone)) for line in lines)
-        (self.lonely if policy.alone else self.waiting).extend(tasks)
+        (self.isolated if policy.alone else self.waiting).extend(tasks)
         try:
-            while not cancelled() and self._feed(policy):
+            while not cancelled() and self._hand_out(policy):
                 if len(self.waiting) > BATCH:
                     time.sleep(0.004)  # Waking for every row would take a tenth of a core.
                 busy = [worker for worker in self.workers if worker.tasks]
@@ -66,41 +66,41 @@ class Pool:
                     for worker in busy:
                         rows += self._collect(worker, policy)
                 except (BackendError, UsageError):  # The run cannot go on, but these results stand.
-                    yield from self._news(rows)
+                    yield from self._replies(rows)
                     raise
-                yield from self._news(rows)
+                yield from self._replies(rows)
         finally:
             for worker in [worker for worker in self.workers if worker.tasks]:
-                self._dismiss(worker)
-            for queue in (self.waiting, self.lonely, self.heavy, self.shared, self.suspects):
+                self._stop(worker)
+            for queue in (self.waiting, self.isolated, self.large, self.shared, self.suspects):
                 queue.clear()
 
-    def _news(self, rows: list[Row]) -> Iterator[list[Row] | Row]:
+    def _replies(self, rows: list[Row]) -> Iterator[list[Row] | Row]:
         while self.suspects:
             yield self.suspects.pop(0)
         yield rows
 
-    def _feed(self, policy: Policy) -> bool:
+    def _hand_out(self, policy: Policy) -> bool:
         """Hand out work, and say whether any is outstanding."""
         share = budget.share(policy.jobs)
-        if self.heavy and not any(worker.tasks and worker.room is None for worker in self.workers):
-            self._hire(single_use=True).give([self.heavy.popleft()], room=None)
-        while self.lonely and sum(worker.single_use for worker in self.workers) < policy.jobs:
-            self._hire(single_use=True).give([self.lonely.popleft()], share)
-        regulars = [worker for worker in self.workers if not worker.single_use]
-        for worker in regulars:
-            # Frameworks cache a kernel for every shape. A bloated worker runs dry and then goes.
+        if self.large and not any(worker.tasks and worker.room is None for worker in self.workers):
+            self._start(single_use=True).give([self.large.popleft()], room=None)
+        while self.isolated and sum(worker.single_use for worker in self.workers) < policy.jobs:
+            self._start(single_use=True).give([self.isolated.popleft()], share)
+        reusable = [worker for worker in self.workers if not worker.single_use]
+        for worker in reusable:
+            # Frameworks cache a kernel for every shape. One that has grown finishes, and is stopped.
             if not self.waiting or len(worker.tasks) > min(len(self.waiting) // 8, BATCH // 2):
                 continue
             if not worker.ready or worker.growth() < share:
                 worker.give(self._batch(policy), share)
             elif not worker.tasks:
-                self._dismiss(worker)
+                self._stop(worker)
         while self.waiting and sum(not w.single_use for w in self.workers) < policy.jobs:
-            self._hire().give(self._batch(policy), share)
+            self._start().give(self._batch(policy), share)
         return any(worker.tasks for worker in self.workers)
 
-    def _hire(self, single_use: bool = False) -> Worker:
+    def _start(self, single_use: bool = False) -> Worker:
         self.workers.append(Worker(self.setup, self.device, single_use))
         return self.workers[-1]
 
@@ -119,29 +119,33 @@ class Pool:
         try:
             while worker.tasks and (message := worker.receive()) is not None:
                 if not worker.ready:
-                    worker.greeted()
+                    worker.mark_ready()
                     continue
-                if isinstance(message, dict):
+                if not isinstance(message, Reply):
                     worker.verdict = cast(Row, message)
                     continue
                 (attempt, carry_on), worker.verdict = message, None
                 if attempt:
                     yield from self._settle(worker.tasks.popleft(), attempt, policy)
                 else:
-                    self.heavy.append(worker.tasks.popleft())
+                    self.large.append(worker.tasks.popleft())
                 if worker.single_use or not carry_on:
-                    return self._dismiss(worker)
+                    return self._stop(worker)
         except EOFError:
-            yield from self._bury(worker, "crash", f"the process {worker.obituary()}", policy)
+            yield from self._record_loss(
+                worker, "crash", f"the process {worker.describe_exit()}", policy
+            )
         if not worker.tasks or (silence := time.monotonic() - worker.heard) < 0.1:
             return None
-        if self._hoards(worker):
-            yield from self._bury(worker, "crash", "it was using up the machine's memory", policy)
+        if self._uses_most_memory(worker):
+            yield from self._record_loss(
+                worker, "crash", "it was using up the machine's memory", policy
+            )
         elif silence > (limit := self._limit(worker, policy)):
-            yield from self._bury(worker, "timeout", f"no answer in {limit:.0f} s", policy)
+            yield from self._record_loss(worker, "timeout", f"no answer in {limit:.0f} s", policy)
         return None
 
-    def _hoards(self, worker: Worker) -> bool:
+    def _uses_most_memory(self, worker: Worker) -> bool:
         """Whether the workers have taken too much memory between them, and this one the most."""
         growths = {other: other.growth() for other in self.workers}
         return budget.overdrawn(sum(growths.values())) and growths[worker] == max(growths.values())
@@ -154,10 +158,12 @@ class Pool:
             limit = min(limit, KNOWN_HANG_SECONDS)
         return limit + case.work / WORK_PER_SECOND
 
-    def _bury(self, worker: Worker, status: str, message: str, policy: Policy) -> Iterator[Row]:
+    def _record_loss(
+        self, worker: Worker, status: str, message: str, policy: Policy
+    ) -> Iterator[Row]:
         """A worker answers in order, so it was running the first unanswered case."""
         task = worker.tasks.popleft()
-        self._dismiss(worker)
+        self._stop(worker)
         if not worker.ready:
             raise BackendError(f"a new worker did not start: {message}")
         lost = Lost(status, message)
@@ -184,9 +190,9 @@ class Pool:
         waiting = [steps]
         if job.shared:
             self.shared[job] = waiting
-        return (self.lonely if job.alone else self.waiting).appendleft(Task(job, waiting))
+        return (self.isolated if job.alone else self.waiting).appendleft(Task(job, waiting))
 
-    def _dismiss(self, worker: Worker) -> None:
+    def _stop(self, worker: Worker) -> None:
         worker.stop()
         self.workers.remove(worker)
         self.waiting.extendleft(reversed(worker.tasks))

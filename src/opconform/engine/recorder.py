@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from math import inf
 from typing import Self
 
-from opconform.deviations import Deviation, stale
 from opconform.engine.plan import Plan
 from opconform.errors import UsageError
-from opconform.findings import group
-from opconform.results import (
+from opconform.judge.deviations import Deviation, stale
+from opconform.results.findings import group
+from opconform.results.records import (
     ADAPTER_ERROR,
     INTERNAL_ERROR,
     End,
@@ -20,7 +20,7 @@ from opconform.results import (
     Run,
     unexpected,
 )
-from opconform.store import Writer
+from opconform.results.store import Writer
 
 #: A backend whose first checks all end like this is hopeless, if many more are to come.
 HOPELESS = {"crash": 20, "timeout": 4, ADAPTER_ERROR: 20, INTERNAL_ERROR: 20}

@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 
 from opconform import adapters
 from opconform.adapter import Adapter
-from opconform.case import DTYPES
+from opconform.cases.case import DTYPES
 from opconform.errors import BackendError, UsageError, unknown
 
 ENTRY_POINTS = "opconform.backends"

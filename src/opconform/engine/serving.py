@@ -6,21 +6,22 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
-from opconform import machine
 from opconform.adapter import Adapter
-from opconform.case import call_of
-from opconform.deviations import Deviation
-from opconform.engine import budget, registry
+from opconform.cases.case import call_of
+from opconform.cases.syntax import parse_case
+from opconform.engine import budget, processes, registry
 from opconform.engine.checker import Checker
 from opconform.engine.declarations import introduce
+from opconform.engine.examination import Attempt
 from opconform.engine.slips import describe_error
 from opconform.errors import BackendError, UsageError
+from opconform.judge.deviations import Deviation
 from opconform.judge.rows import new_row
-from opconform.syntax import parse_case
 
 #: Something to find out about a backend, in a process that is then thrown away.
-Errand = Callable[[type[Adapter]], object]
+Query = Callable[[type[Adapter]], object]
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,20 @@ class Setup:
     forks: bool
 
 
-def serve(setup: Setup, duty: str | Errand, pipe: Connection, stderr: Connection) -> None:
-    """Run one errand; or say what is running on a device, and then answer each batch of jobs."""
+class Reply(NamedTuple):
+    """Ends a job. Before it, a worker may send the verdict so far, and None as a sign of life."""
+
+    attempt: Attempt | None  # None if the case needs more memory than the worker was given
+    carry_on: bool
+
+
+def serve(setup: Setup, purpose: str | Query, pipe: Connection, stderr: Connection) -> None:
+    """Run one query; or say what is running on a device, and then answer each batch of jobs."""
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host's handler is not for its forks.
-    machine.die_with_parent()
+    processes.die_with_parent()
     os.dup2(stderr.fileno(), 2)
-    warnings.simplefilter("ignore")  # They would pass for the last words of a later crash.
+    warnings.simplefilter("ignore")  # They would pass for the last output of a later crash.
     pid = os.getpid()
 
     def send(message: object) -> None:
@@ -47,9 +55,9 @@ def serve(setup: Setup, duty: str | Errand, pipe: Connection, stderr: Connection
 
     try:
         kind = registry.load(setup.spec)
-        if callable(duty):
-            return send(duty(kind))
-        adapter = registry.start(kind, duty)
+        if callable(purpose):
+            return send(purpose(kind))
+        adapter = registry.start(kind, purpose)
         header = introduce(adapter, setup.name)
     except Exception as error:
         return send(BackendError(f"the adapter {setup.spec} failed: {describe_error(error)}"))
@@ -64,25 +72,24 @@ def serve(setup: Setup, duty: str | Errand, pipe: Connection, stderr: Connection
 def _answer(
     checker: Checker, deviations: list[Deviation], pipe: Connection, send: Callable[[object], None]
 ) -> None:
-    """For each job, send what came of it (None if there is no room), and whether to carry on."""
     corrupting = [entry for entry in deviations if entry.corrupts_memory]
-    tainted = False
+    corrupted = False
     while True:
         jobs, room = pipe.recv()
         lines = [job.line for job in jobs]
         for (line, backward, *_), following in zip(jobs, [*lines[1:], ""], strict=True):
             case = parse_case(line)
             if room is not None and budget.footprint(case) > room:
-                send((None, True))
+                send(Reply(None, carry_on=True))
                 continue
             reason = room is None and budget.too_large(case)
             attempt = (
                 new_row(case, "unsupported", reason) if reason else checker.attempt(case, backward)
             )
             skipped = isinstance(attempt, dict) and attempt["status"] == "unsupported"
-            tainted |= not skipped and any(entry.covers(case) for entry in corrupting)
-            # A tainted worker may still run the same call on other data: it has the same fault.
-            carry_on = checker.sound() and not (tainted and call_of(following) != call_of(line))
-            send((attempt, carry_on))
+            corrupted |= not skipped and any(entry.covers(case) for entry in corrupting)
+            # A corrupted worker may still run the same call on other data: it has the same fault.
+            carry_on = checker.sound() and not (corrupted and call_of(following) != call_of(line))
+            send(Reply(attempt, carry_on))
             if not carry_on:
                 return

@@ -7,7 +7,7 @@ from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.engine.targets import Target, open_targets
 from opconform.errors import BackendError
-from opconform.results import (
+from opconform.results.records import (
     INCONCLUSIVE,
     UNJUDGED,
     Finding,

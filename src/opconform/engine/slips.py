@@ -6,7 +6,7 @@ import traceback
 from types import FrameType
 
 from opconform.adapter import Adapter
-from opconform.case import Case
+from opconform.cases.case import Case
 
 _SLIPS = (NameError, AttributeError, LookupError, ZeroDivisionError, ImportError)
 _BAD_CALL = re.compile(

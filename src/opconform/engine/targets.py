@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from opconform.deviations import Deviation
 from opconform.engine import registry
 from opconform.engine.backend import Backend
 from opconform.engine.plan import Plan
 from opconform.errors import BackendError, UsageError
-from opconform.results import Header
+from opconform.judge.deviations import Deviation
+from opconform.results.records import Header
 
 
 @dataclass

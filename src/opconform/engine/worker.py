@@ -16,10 +16,11 @@ from weakref import WeakSet
 
 from opconform import machine
 from opconform.adapter import Adapter
+from opconform.engine import processes
 from opconform.engine.examination import Job, Steps
-from opconform.engine.serving import Errand, Setup, serve
+from opconform.engine.serving import Query, Setup, serve
 from opconform.errors import BackendError
-from opconform.results import Row
+from opconform.results.records import Row
 
 #: Seconds that a framework may take to start on a device.
 START_LIMIT = 180.0
@@ -45,7 +46,7 @@ class Task(NamedTuple):
 
 
 class Worker:
-    def __init__(self, setup: Setup, duty: str | Errand, single_use: bool = False) -> None:
+    def __init__(self, setup: Setup, purpose: str | Query, single_use: bool = False) -> None:
         context: Any = multiprocessing.get_context(
             "fork" if setup.forks and sys.platform == "linux" else "spawn"
         )
@@ -56,7 +57,7 @@ class Worker:
             end.setsockopt(
                 socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", MESSAGE_SECONDS, 0)
             )
-        self.process = context.Process(target=_start, args=(setup, duty, far_end, stderr))
+        self.process = context.Process(target=_start, args=(setup, purpose, far_end, stderr))
         self.process.start()
         far_end.close()
         stderr.close()
@@ -69,7 +70,7 @@ class Worker:
         self.verdict: Row | None = None
         self.heard = time.monotonic()
         self._baseline = machine.resident_bytes(os.getpid())  # It starts as a copy of the host.
-        self._last_words = b""
+        self._last_output = b""
 
     def give(self, tasks: list[Task], room: int | None) -> None:
         """A case that needs more than `room` bytes is handed back. None: it has the machine's."""
@@ -95,10 +96,10 @@ class Worker:
             raise EOFError from None
         if isinstance(message, BackendError):
             raise message
-        self.heard, self._last_words = time.monotonic(), b""
+        self.heard, self._last_output = time.monotonic(), b""
         return message
 
-    def greeting(self) -> Any:
+    def first_message(self) -> Any:
         """Wait for the first message."""
         try:
             while (message := self.receive()) is None:
@@ -106,46 +107,46 @@ class Worker:
                     raise BackendError(f"the backend did not start in {START_LIMIT:.0f} s")
                 select.select([self.pipe, self.stderr], [], [], 0.2)
         except EOFError:
-            raise BackendError(f"the backend {self.obituary()} as it started") from None
-        self.greeted()
+            raise BackendError(f"the backend {self.describe_exit()} as it started") from None
+        self.mark_ready()
         return message
 
-    def greeted(self) -> None:
+    def mark_ready(self) -> None:
         self.ready, self._baseline = True, machine.resident_bytes(self.process.pid)
         self._listen()
-        self._last_words = b""
+        self._last_output = b""
 
     def growth(self) -> int:
         return machine.resident_bytes(self.process.pid) - self._baseline
 
-    def obituary(self) -> str:
+    def describe_exit(self) -> str:
         deadline = time.monotonic() + 2  # `join` relies on a descriptor that the backend can spoil.
         while self.process.is_alive():
             if time.monotonic() > deadline:
                 return "closed or wrote to a file descriptor that is not its own"
             time.sleep(0.001)
         self._listen()
-        return machine.obituary(self.process.exitcode, self._last_words)
+        return processes.describe_exit(self.process.exitcode, self._last_output)
 
     def stop(self) -> None:
         """Killed, not asked: some frameworks hang on exit. The host reaps it at its next fork."""
         if self.process.exitcode is None:
             self.process.kill()
-        machine.kill_group(self.process.pid)
+        processes.kill_group(self.process.pid)
         self.pipe.close()
         self.stderr.close()
 
     def _listen(self) -> None:
         try:
-            self._last_words = (self._last_words + os.read(self.stderr.fileno(), 1 << 20))[-8000:]
+            self._last_output = (self._last_output + os.read(self.stderr.fileno(), 1 << 20))[-8000:]
         except BlockingIOError:
             return
 
 
-def run_errand(setup: Setup, errand: Callable[[type[Adapter]], T]) -> T:
+def run_query(setup: Setup, query: Callable[[type[Adapter]], T]) -> T:
     """Raises BackendError if it raises, or its process dies."""
-    worker = Worker(setup, errand)
+    worker = Worker(setup, query)
     try:
-        return cast(T, worker.greeting())
+        return cast(T, worker.first_message())
     finally:
         worker.stop()

@@ -1,1 +1,1 @@
-"""From what a backend returned to a result row."""
+"""From what a backend returned to a result row: verdicts, diagnosis and known deviations."""

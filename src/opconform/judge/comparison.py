@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from opconform.reference.arrays import Array, Arrays
 from opconform.reference.bounds import Expectation, agrees
-from opconform.reference.call import Array, Arrays
 from opconform.reference.formats import FORMATS
-from opconform.results import SYMPTOMS, Evidence
+from opconform.reference.shares import misshared
+from opconform.results.records import SYMPTOMS, Evidence
 
 EXCERPT = 8
 
@@ -28,6 +29,8 @@ class Comparison:
         """An output in another of `dtypes` than is expected is not blamed for that rounding."""
         self.expected, self.actual, self.dtypes = expected, actual, dtypes
         self.conventions: set[str] = set()
+        #: The outputs whose elements each have an allowed value, but do not add up.
+        self.misshared: set[str] = set()
         #: A mask for each output that has wrong elements.
         self.wrong = {name: mask for name in actual if (mask := self._wrong(name)) is not None}
 
@@ -54,6 +57,10 @@ class Comparison:
                 right |= fits
         if not right.all():
             return np.asarray(~right)
+        masks = [misshared(actual, bound, *shares) for shares in expected.shares(name)]
+        if masks and all(mask.any() for mask in masks):
+            self.misshared.add(name)
+            return masks[0]
         self.conventions |= {next(iter(fit), f"{q}=varies") for q, fit in taken.items() if q}
         return None
 
@@ -90,6 +97,12 @@ class Comparison:
     def describe(self, name: str) -> str:
         index, wrong = self.worst(name), self.wrong[name]
         expected, bound = self.expected.values[name][index], self.expected.bounds[name][index]
+        if name in self.misshared:
+            places = ", ".join(f"{name}{place}" for place in np.argwhere(wrong)[:4].tolist())
+            return (
+                f"no way to share out the tied amounts gives {self.actual[name][wrong].sum():.10g} "
+                f"in all to {places}{' and others' * bool(wrong.sum() > 4)}"
+            )
         return (
             f"{name}{list(index) if index else ''}: expected {expected:.10g}, "
             f"actual {self.actual[name][index]:.10g}, bound {bound:.3g} "

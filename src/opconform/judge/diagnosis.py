@@ -1,16 +1,17 @@
 """Why a result is wrong. An explanation is named only if it reproduces the result."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import SPECIAL_DATA, Case
+from opconform.cases.case import SPECIAL_DATA, Case
 from opconform.judge.location import locate
-from opconform.judge.trials import Backend, Trials
+from opconform.judge.reruns import Rerunnable, Reruns
+from opconform.reference.arrays import Array, Arrays, is_gradient
 from opconform.reference.bounds import NOISIEST_ALGORITHM, Expectation, agrees, effective_bits
-from opconform.reference.call import Array, Arrays
 from opconform.reference.formats import FORMATS
 from opconform.reference.operator import Mistake
 
@@ -25,6 +26,27 @@ CONVINCING = 4
 class Explanation(NamedTuple):
     id: str  # "" if the text only says what is seen
     text: str
+    claims: Sequence[str] = ()  # the text without where the errors lie, in ever less detail
+    variants: Sequence[str] = ()
+
+
+def about(output: str, claim: str) -> str:
+    return f"in {output}, {claim}" if is_gradient(output) else claim
+
+
+def _diagnosed(id: str, output: str, claims: Sequence[str], where: str = "") -> Explanation:
+    any_gradient = [f"in a gradient, {claims[-1]}"] * is_gradient(output)
+    claims = [*(about(output, claim) for claim in claims), *any_gradient]
+    return Explanation(id, f"{claims[0]}; {where}" if where else claims[0], claims)
+
+
+def _named(mistakes: list[Mistake], output: str, where: str = "") -> Explanation:
+    """Beside a case that can tell the variants apart, a title may name just some of them."""
+    first, variants = mistakes[0], [mistake.variant for mistake in mistakes]
+    subsets = (some for n in range(len(variants), 0, -1) for some in combinations(variants, n))
+    claims = [*(first.text + " or ".join(some) for some in subsets), *first.vaguer]
+    explanation = _diagnosed(first.id, output, claims, where if first.local else "")
+    return explanation._replace(variants=list(filter(None, variants)))
 
 
 class Diagnosis:
@@ -42,55 +64,52 @@ class Diagnosis:
         }
 
     def explain(
-        self, wrong: dict[str, Mask], misshapen: Sequence[str], backend: Backend | None
+        self, wrong: dict[str, Mask], misshapen: Sequence[str], backend: Rerunnable | None
     ) -> dict[str, Explanation]:
-        trials = Trials(self.case, self.expected, backend) if backend else None
-        explained = {name: self._explain(name, mask, trials) for name, mask in wrong.items()}
+        reruns = Reruns(self.case, self.expected, backend) if backend else None
+        explained = {name: self._explain(name, mask, reruns) for name, mask in wrong.items()}
         for name in misshapen:
-            if mistake := self._mistake(name, trials):
-                explained[name] = Explanation(mistake.id, mistake.text)
+            if mistakes := self._mistakes(name, reruns):
+                explained[name] = _named(mistakes, name)
         return explained
 
-    def _explain(self, name: str, wrong: Mask, trials: Trials | None) -> Explanation:
+    def _explain(self, name: str, wrong: Mask, reruns: Reruns | None) -> Explanation:
         where, rounding = locate(name, wrong), self._rounding(name, wrong)
         convincing = wrong.sum() >= CONVINCING
-        if trials:
-            if rounding and name not in trials.wrong_on_integers:
+        if reruns:
+            if rounding and name not in reruns.wrong_on_integers:
                 return rounding
-            if self.case.data in SPECIAL_DATA and name not in trials.wrong_when_ordinary:
-                text = f"it is right without the special values; {where}"
-                return Explanation("special_values", text)
-        if (trials or convincing) and (mistake := self._mistake(name, trials)):
-            text = _about(name) + mistake.text + (f"; {where}" if mistake.local else "")
-            return Explanation(mistake.id, text)
-        if trials:
-            steady = trials.repeats(name, self.actual[name])
+            if self.case.data in SPECIAL_DATA and name not in reruns.wrong_when_ordinary:
+                text = "it is right without the special values"
+                return Explanation("special_values", f"{text}; {where}", [text])
+        if (reruns or convincing) and (mistakes := self._mistakes(name, reruns)):
+            return _named(mistakes, name, where)
+        if reruns:
+            steady = reruns.repeats(name, self.actual[name])
             again = f"the values {'repeat' if steady else 'change'} when it is run again"
             return Explanation("", f"{where}; {again}")
         coarse = (self._bits(name, wrong) or COARSEST_BITS) < COARSEST_BITS
         return rounding if rounding and convincing and not coarse else Explanation("", where)
 
-    def _mistake(self, name: str, trials: Trials | None) -> Mistake | None:
-        """The first that fits. Its text names every variant that the case cannot tell from it."""
+    def _mistakes(self, name: str, reruns: Reruns | None) -> list[Mistake]:
+        """The first that fits, and each of its variants that the case cannot tell from it."""
 
         def fits(mistake: Mistake) -> bool:
             if not _evidence(mistake, self.expected, self.actual, name):
                 return False
-            if not trials:
+            if not reruns:
                 return True
             # A few small integers can match by chance, so other data must bear it out.
             counts = [
                 _evidence(mistake, other, arrays, name) if arrays else None
-                for other, arrays in trials.on_other_data
+                for other, arrays in reruns.on_other_data
             ]
             return None not in counts and any(counts)
 
         mistakes = self.case.operator.mistakes(self.case)
-        found = next(filter(fits, mistakes), None)
-        if not (found and found.variant):
-            return found
-        others = [m.variant for m in mistakes if m.id == found.id and fits(m)]
-        return found._replace(text=found.text + " or ".join([found.variant, *others]))
+        if not (found := next(filter(fits, mistakes), None)):
+            return []
+        return [found, *(m for m in mistakes if found.variant and m.id == found.id and fits(m))]
 
     def _rounding(self, name: str, wrong: Mask) -> Explanation | None:
         """The explanation, if narrower arithmetic than the spec's could have caused every error."""
@@ -109,7 +128,7 @@ class Diagnosis:
         if rest.any() and not self._precision(name, rest):
             return None
         text = "a sum overflows float16 on the way, where it should be kept in float32"
-        return Explanation("overflow", _about(name) + text)
+        return _diagnosed("overflow", name, [text])
 
     def _precision(self, name: str, wrong: Mask) -> Explanation | None:
         expected, actual = self.expected, self.actual[name]
@@ -128,9 +147,10 @@ class Diagnosis:
             text = f"the result is rounded more than once, or not to nearest, in {dtype}"
         else:
             text = f"only about {max(bits, 2):.0f} bits of precision, where {dtype} has {full}"
+        claims = [text, "it has too few bits of precision"]
         if like_transform and not expected.algorithm:
-            text += " (a Winograd or FFT kernel may do that, if it is declared)"
-        return Explanation("precision", _about(name) + text)
+            claims.insert(0, f"{text} (a Winograd or FFT kernel may do that, if it is declared)")
+        return _diagnosed("precision", name, claims)
 
     def _like_a_transform(self, name: str, wrong: Mask) -> bool:
         """Rounding touches most elements a little; a misplaced term touches a few a lot."""
@@ -153,10 +173,6 @@ class Diagnosis:
 
     def _terms(self, name: str) -> int:
         return self.case.operator.terms(self.case)[name]
-
-
-def _about(name: str) -> str:
-    return "" if name == "y" else f"in {name}, "
 
 
 def _evidence(mistake: Mistake, expected: Expectation, actual: Arrays, name: str) -> int | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from opconform.reference.call import Arrays
+from opconform.reference.arrays import Arrays
 
 
 class Raised(NamedTuple):

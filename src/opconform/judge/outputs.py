@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from opconform.case import Case, shape_text
+from opconform.cases.case import Case
 from opconform.judge.comparison import Comparison
 from opconform.judge.diagnosis import Diagnosis, Explanation
 from opconform.judge.outcome import Returned
+from opconform.judge.reruns import Rerunnable
 from opconform.judge.rows import failing_row, new_row
-from opconform.judge.trials import Backend
 from opconform.reference import clauses
+from opconform.reference.arrays import is_gradient, shape_text
 from opconform.reference.bounds import Expectation, effective_bits
-from opconform.results import Fault, Row
+from opconform.results.records import Fault, Row
 
 _NUMERIC = {
     "precision": clauses.PRECISION,
@@ -24,7 +25,7 @@ def judge_outputs(
     expected: Expectation,
     returned: Returned,
     others: Sequence[Fault] = (),
-    backend: Backend | None = None,
+    backend: Rerunnable | None = None,
 ) -> Row:
     """`others` are the faults that the check has besides."""
     arrays = {k: array for k, array in returned.arrays.items() if k not in returned.misplaced}
@@ -47,7 +48,7 @@ def judge_outputs(
         return _with_accuracy(case, row, comparison)
 
     misshapen = [name for name in arrays if name not in shaped]
-    diagnosis = Diagnosis(case if len(expected.outputs) > 1 else case.forward, expected, arrays)
+    diagnosis = Diagnosis(case if expected.call.grad else case.forward, expected, arrays)
     if backend and (comparison.wrong or misshapen):  # Its next call may never return.
         backend.announce(row_with(diagnosis.at_first_sight(comparison.wrong)))
     return row_with(diagnosis.explain(comparison.wrong, misshapen, backend))
@@ -58,7 +59,7 @@ def _faults(case: Case, comparison: Comparison, returned: Returned) -> Iterator[
     for name, (shape, dtype) in comparison.expected.outputs.items():
         if name not in returned.arrays or name in returned.misplaced:
             continue
-        form = (operator.form_clause(case) if name == "y" else operator.gradient_clause).id
+        form = (operator.gradient_clause if is_gradient(name) else operator.form_clause(case)).id
         if (actual := returned.arrays[name].shape) != shape:
             message = f"{name} is {shape_text(actual)}, expected {shape_text(shape)}"
             yield Fault(status="wrong_shape", output=name, clause=form, message=message)
@@ -77,8 +78,9 @@ def _wrong_value(case: Case, comparison: Comparison, name: str) -> Fault:
     fault = Fault(
         status="wrong_value",
         output=name,
-        clause=(next(operator.clauses(case)) if name == "y" else operator.gradient_clause).id,
+        clause=(operator.gradient_clause if is_gradient(name) else next(operator.clauses(case))).id,
         message=comparison.describe(name),
+        index=list(comparison.worst(name)),
         symptoms=" ".join(comparison.symptoms(name)),
         evidence=comparison.evidence(name),
     )
@@ -95,11 +97,13 @@ def _explained(case: Case, fault: Fault, explained: dict[str, Explanation]) -> F
         return fault
     fault = fault | {"explanation": explanation.text}
     if explanation.id:
-        fault["diagnosis"] = explanation.id
+        fault["diagnosis"], fault["claims"] = explanation.id, list(explanation.claims)
+    if explanation.variants:
+        fault["variants"] = list(explanation.variants)
     suspects = [c for c in case.operator.broken_by.get(explanation.id, ()) if c in case.clauses]
     if explanation.id in _NUMERIC:
         fault["clause"] = _NUMERIC[explanation.id].id
-    elif suspects and fault["output"] == "y":
+    elif suspects and not is_gradient(fault["output"]):
         fault["clause"] = suspects[0].id
     return fault
 

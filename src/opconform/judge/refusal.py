@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import parse_case
 from opconform.errors import UsageError
 from opconform.judge.outcome import Raised
 from opconform.judge.rows import new_row
-from opconform.reference.clauses import Clause
-from opconform.results import INCONCLUSIVE, NO_RESULT, UNJUDGED, Fault, Row, faults
-from opconform.syntax import parse_case
+from opconform.reference.arrays import is_gradient
+from opconform.reference.operator import Demand
+from opconform.results.records import INCONCLUSIVE, NO_RESULT, UNJUDGED, Fault, Row, faults
 
 #: An accelerator, or a kernel in another process, reports its crash as an exception.
 _DEVICE_FAULT = re.compile(
@@ -46,16 +46,16 @@ def broke_down(types: Sequence[str], message: str) -> bool:
     return bool(_ACCIDENTS & {*types} or _BREAKDOWN.search(text) or _DEVICE_FAULT.search(text))
 
 
-def refusal_fault(case: Case, broken: Clause | None, raised: Raised, output: str) -> Fault | None:
+def refusal_fault(case: Case, demand: Demand, raised: Raised, output: str) -> Fault | None:
     """What is wrong with raising this in place of these outputs. None if the spec allows it."""
     message = f"{raised.types[0]}: {raised.message}"
-    operator = case.operator
+    operator, broken = case.operator, demand.broken
     clause = broken or (
-        operator.refusal_clause(case) if output == "y" else operator.gradient_clause
+        operator.gradient_clause if is_gradient(output) else operator.refusal_clause(case)
     )
     if is_device_fault(raised):
         status = "crash"
-    elif not (broken or operator.optional(case)):
+    elif not demand.may_refuse:
         status = "refused_valid"
     elif broken and broken.raises and broken.raises not in raised.types:
         status, message = "wrong_error", f"expected {broken.raises}, raised {message}"
@@ -71,7 +71,7 @@ def refusal_fault(case: Case, broken: Clause | None, raised: Raised, output: str
 
 def nearest_valid(case: Case, device: str = "cpu") -> str:
     """The line of the most similar call that may not be refused, or "" if there is none."""
-    valid = case.operator.nearest_valid(replace(case, data="exact", seed=0), device)
+    valid = case.operator.nearest_valid(case.replace(data="exact", seed=0), device)
     try:
         return parse_case(valid.line).line if valid else ""
     except UsageError:  # It is past the size limit.

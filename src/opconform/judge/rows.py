@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.judge.outcome import Lost
-from opconform.results import FAILURES, Fault, Row
+from opconform.reference.arrays import is_gradient
+from opconform.results.facts import case_facts, elements
+from opconform.results.records import FAILURES, Fault, Row
 
 #: The fields that a failing row repeats from its first fault.
 _REPEATED = (
@@ -17,6 +19,7 @@ _REPEATED = (
 def new_row(case: Case, status: str, message: str = "") -> Row:
     """A row without faults."""
     row = Row(case=case.line, status=status, clauses=" ".join(c.id for c in case.clauses))
+    row.update(case_facts(case))
     if message:
         row["message"] = message
     return row
@@ -24,6 +27,7 @@ def new_row(case: Case, status: str, message: str = "") -> Row:
 
 def failing_row(case: Case, faults: Iterable[Fault]) -> Row:
     row = new_row(case, "")
+    row["elements"] = elements(case)
     if case.windowed and case.computable:
         row["padding"] = [list(pair) for pair in case.padding]
     return with_faults(row, faults)
@@ -45,7 +49,7 @@ def with_faults(row: Row, faults: Iterable[Fault]) -> Row:
 
 
 def lost_fault(case: Case, lost: Lost, output: str = "y") -> Fault:
-    clause = case.clauses[0] if output == "y" else case.operator.gradient_clause
+    clause = case.operator.gradient_clause if is_gradient(output) else case.clauses[0]
     fault = Fault(status=lost.status, clause=clause.id, message=lost.message)
     if case.attempted.grad:
         fault["output"] = output

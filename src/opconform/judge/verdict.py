@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opconform.case import Case, shape_text
-from opconform.inputs import expect
+from opconform.cases.case import Case
+from opconform.cases.inputs import expect
 from opconform.judge.outcome import Lost, NoResult, Outcome, Raised, Returned, Unsupported
 from opconform.judge.outputs import judge_outputs
 from opconform.judge.refusal import nearest_valid, refusal_fault
+from opconform.judge.reruns import Rerunnable
 from opconform.judge.rows import failing_row, lost_fault, new_row, with_faults
-from opconform.judge.trials import Backend
-from opconform.reference.call import Arrays
+from opconform.reference.arrays import Arrays, is_gradient, shape_text
 from opconform.reference.clauses import Clause
-from opconform.results import Fault, Row, failed, faults
+from opconform.reference.operator import Demand
+from opconform.results.records import Fault, Row, failed, faults
 
 #: Stands in a row for an exception's name, where another device computed the result.
 FELL_BACK = "FellBack"
@@ -24,15 +25,16 @@ def judge(
     outcome: Outcome,
     device: str = "cpu",
     algorithm: str | None = None,
-    backend: Backend | None = None,
+    backend: Rerunnable | None = None,
 ) -> Row:
     """Judge a call on the case's own inputs. `backend` lets a diagnosis try other inputs.
 
     A row with a `valid_call` is a refusal, which passes only once `refusal.earned` agrees.
     """
-    broken = case.violation if device == "cpu" else case.operator.violation(case, device)
+    demand = case.demand(device)
+    broken = demand.broken
     if not isinstance(outcome, Returned):
-        return _judge_no_result(case, broken, outcome, device)
+        return _judge_no_result(case, demand, outcome, device)
     if not case.computable:
         assert broken
         return _judge_acceptance(case, broken, outcome)
@@ -43,29 +45,31 @@ def judge(
     if outcome.arrays["y"].shape != case.output_shape:  # No backward pass can take dy then.
         absent = {name: why for name, why in outcome.absent.items() if isinstance(why, Lost)}
         outcome = outcome._replace(absent=absent)
-    others += _backward_faults(case, broken, outcome)
-    computed = case if len(outcome.arrays) > 1 else case.forward
+    others += _backward_faults(case, demand, outcome)
+    computed = case if any(map(is_gradient, outcome.arrays)) else case.forward
     used = {name: array for name, array in inputs.items() if computed.grad or name != "dy"}
     row = judge_outputs(case, expect(computed, used, algorithm), outcome, others, backend)
     if broken:
         message = f"{'computed' if failed(row) else 'computed correctly'}, but should be refused"
         accepted = Fault(status="accepted_invalid", clause=broken.id, message=message)
+        if not failed(row):
+            accepted["computed"] = True
         row.pop("convention", None)
         return with_faults(row, [*faults(row), accepted])
     return row if failed(row) or not outcome.absent else _forward_alone(case, row, outcome, device)
 
 
-def _judge_no_result(case: Case, broken: Clause | None, outcome: NoResult, device: str) -> Row:
+def _judge_no_result(case: Case, demand: Demand, outcome: NoResult, device: str) -> Row:
     if isinstance(outcome, Unsupported):
         return new_row(case, "unsupported", outcome.reason)
     if isinstance(outcome, Lost):
         return failing_row(case, [lost_fault(case, outcome)])
-    if fault := refusal_fault(case, broken, outcome, "y"):
+    if fault := refusal_fault(case, demand, outcome, "y"):
         return failing_row(case, [fault])
     row = new_row(case, "pass")
     row["error"], row["valid_call"] = outcome.types[0], nearest_valid(case.forward, device)
-    if question := broken.or_empty if broken else case.operator.optional(case):
-        row["convention"] = f"{question}=refused"
+    if demand.question:
+        row["convention"] = f"{demand.question}=refused"
     return row
 
 
@@ -82,14 +86,14 @@ def _judge_acceptance(case: Case, broken: Clause, returned: Returned) -> Row:
 def _misplaced(case: Case, returned: Returned) -> Iterator[Fault]:
     """Falling back to another device is never a refusal that the spec allows."""
     for name, place in returned.misplaced.items():
-        clause = case.clauses[0] if name == "y" else case.operator.gradient_clause
+        clause = case.operator.gradient_clause if is_gradient(name) else case.clauses[0]
         message = f"{FELL_BACK}: {place}"
         yield Fault(
             status="refused_valid", output=name, clause=clause.id, message=message, error=FELL_BACK
         )
 
 
-def _backward_faults(case: Case, broken: Clause | None, returned: Returned) -> Iterator[Fault]:
+def _backward_faults(case: Case, demand: Demand, returned: Returned) -> Iterator[Fault]:
     gradients = defaultdict(list)
     for name, why in returned.absent.items():
         gradients[why].append(name)
@@ -98,8 +102,8 @@ def _backward_faults(case: Case, broken: Clause | None, returned: Returned) -> I
             yield lost_fault(case, why, " ".join(names))
         elif isinstance(why, Raised):
             # Once the forward pass has taken an invalid call, no exception is the wrong one.
-            lenient = broken and broken._replace(raises=None)
-            if fault := refusal_fault(case, lenient, why, " ".join(names)):
+            lenient = demand.broken and demand.broken._replace(raises=None)
+            if fault := refusal_fault(case, demand._replace(broken=lenient), why, " ".join(names)):
                 yield fault
 
 
@@ -107,5 +111,9 @@ def _forward_alone(case: Case, row: Row, returned: Returned, device: str) -> Row
     """The forward pass is right, and the backward pass is unsupported or may be refused."""
     why = next(iter(returned.absent.values()))
     if isinstance(why, Unsupported):
-        return row | {"status": "unsupported", "message": why.reason, "passed": "y"}
+        return row | {
+            "status": "unsupported",
+            "message": why.reason,
+            "passed": " ".join(returned.arrays),
+        }
     return row | {"valid_call": nearest_valid(case, device)}

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from opconform.engine.plan import Plan
+from opconform.engine.selection import comma_separated
 from opconform.errors import UsageError
 from opconform.models.checking import ModelCheck, check_layers
 from opconform.models.layers import Layer
 from opconform.models.sizes import Dims, Shapes, combinations
-from opconform.selection import comma_separated
 
 __all__ = ["Layer", "ModelCheck", "check_model", "find_layers"]
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from opconform.engine.plan import Plan
 from opconform.engine.session import Triage, Watcher, run_cases
 from opconform.errors import UsageError
-from opconform.explain import explain, target_name
 from opconform.models.judging import as_a_layer
 from opconform.models.layers import Layer
-from opconform.results import UNJUDGED, Header, Row, Run, failed
+from opconform.results.explain import explain, target_name
+from opconform.results.records import UNJUDGED, Header, Row, Run, failed
 
 #: Exact data shows faults of indexing, and real data those of precision.
 DATA = ("exact", "real")
@@ -146,7 +146,7 @@ def census(layers: Sequence[Layer]) -> str:
 
 
 def _lines(layer: Layer) -> list[str]:
-    return [replace(layer.case, data=data).line for data in DATA] if layer.case else []
+    return [layer.case.replace(data=data).line for data in DATA] if layer.case else []
 
 
 def _listed(texts: list[str], separator: str) -> str:

@@ -2,9 +2,9 @@
 
 from typing import cast
 
+from opconform.cases.syntax import parse_case
 from opconform.judge.rows import failing_row, new_row, with_faults
-from opconform.results import FAILURES, INCONCLUSIVE, Fault, Row, faults
-from opconform.syntax import parse_case
+from opconform.results.records import FAILURES, INCONCLUSIVE, Fault, Row, faults
 
 _MEASURED = ("bits", "ratio", "composed")
 

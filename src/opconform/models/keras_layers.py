@@ -12,12 +12,12 @@ from unittest.mock import patch
 import keras
 import numpy as np
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
 from opconform.models.keras_calls import Calls
 from opconform.models.layers import RELATED, Layer, cropped_to, express, opaque, prelu_layer
-from opconform.reference.call import Shape
-from opconform.syntax import make_case
+from opconform.reference.arrays import Shape
 
 
 def _kinds(pattern: str) -> Any:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from opconform.case import Case, shape_text
+from opconform.cases.case import Case
+from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
-from opconform.reference.call import Shape
-from opconform.syntax import make_case
+from opconform.reference.arrays import Shape, shape_text
 
 #: In the name of any operator or layer that is akin to ours, so that none goes unmentioned.
 RELATED = re.compile(r"conv(?!er|ex|ent|next)|prelu", re.IGNORECASE)

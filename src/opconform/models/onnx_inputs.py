@@ -5,11 +5,10 @@ from typing import Any
 
 import onnx
 
-from opconform.case import shape_text
 from opconform.errors import UsageError, unknown
 from opconform.models.onnx_graph import graphs
 from opconform.models.sizes import Setting
-from opconform.reference.call import Shape
+from opconform.reference.arrays import Shape, shape_text
 
 
 class SizeConflictError(UsageError):

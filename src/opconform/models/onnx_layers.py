@@ -7,7 +7,9 @@ from typing import Any
 
 from onnx import TensorProto, helper
 
-from opconform.case import DTYPE_KEYS, Case, shape_text
+from opconform.adapters._onnx import AUTO_PAD, OP_TYPES
+from opconform.cases.case import Case
+from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
 from opconform.models.layers import (
     RELATED,
@@ -25,9 +27,7 @@ from opconform.models.onnx_inputs import SizeConflictError, set_sizes
 from opconform.models.onnx_quantisation import Tensor, operands_of_nodes, quantiser_of
 from opconform.models.onnx_shapes import Types, infer, shape_of, walk
 from opconform.models.sizes import Setting
-from opconform.onnx_names import AUTO_PAD, OP_TYPES
-from opconform.reference.call import Shape
-from opconform.syntax import make_case
+from opconform.reference.arrays import Shape, shape_text
 
 OPS = {name: op for op, name in OP_TYPES.items()}
 PADDINGS = {name.encode(): pad for pad, name in AUTO_PAD.items()}
@@ -125,7 +125,7 @@ def _layer(name: str, node: Any, types: Types, opset: int) -> Layer:
     elements = [types[tensor].tensor_type.elem_type for tensor in operands]
     if others := set(elements) - DTYPES.keys():
         return uncovered(name, f"{TensorProto.DataType.Name(min(others))} tensors")
-    dtypes = dict(zip(DTYPE_KEYS, map(DTYPES.get, elements), strict=False))
+    dtypes = dict(zip(("dtype", "w_dtype", "bias_dtype"), map(DTYPES.get, elements), strict=False))
     x, w, *bias = (shape_of(types, tensor) or () for tensor in operands)
     if node.op_type != "PRelu":
         return express(

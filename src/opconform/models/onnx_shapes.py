@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from opconform.errors import UsageError
 from opconform.models.layers import RELATED
 from opconform.models.onnx_graph import SMALL, graphs, name_of, subgraphs
-from opconform.reference.call import Shape
+from opconform.reference.arrays import Shape
 
 #: From a tensor's name to its TypeProto.
 Types = MutableMapping[str, Any]

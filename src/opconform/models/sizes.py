@@ -6,9 +6,8 @@ from math import prod
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from opconform.case import shape_text
 from opconform.errors import UsageError
-from opconform.reference.call import Shape
+from opconform.reference.arrays import Shape, shape_text
 
 Dims = Mapping[str, int | Iterable[int]]
 Shapes = Mapping[str, Sequence[int] | Iterable[Sequence[int]]]

@@ -10,6 +10,7 @@ import torch
 from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
 from opconform.models.layers import (
     RELATED,
@@ -22,7 +23,6 @@ from opconform.models.layers import (
     uncovered,
 )
 from opconform.models.torch_quantisation import Quantised, dtype_name, storage_of, tensors_in
-from opconform.syntax import make_case
 
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 _LAYERS = (torch.nn.modules.conv._ConvNd, torch.nn.PReLU)

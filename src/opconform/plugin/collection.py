@@ -13,11 +13,11 @@ import pytest
 from opconform import machine
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
+from opconform.engine.selection import comma_separated, select
 from opconform.engine.targets import Target, open_targets
 from opconform.errors import BackendError, UsageError
-from opconform.explain import explain
-from opconform.results import Row
-from opconform.selection import comma_separated, select
+from opconform.results.explain import explain
+from opconform.results.records import Row
 
 
 class Checks:

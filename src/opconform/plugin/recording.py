@@ -6,13 +6,13 @@ from typing import Any
 
 import pytest
 
-from opconform.deviations import Deviation
 from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.engine.session import exit_status
 from opconform.errors import UsageError
-from opconform.explain import counted, staleness, target_name
-from opconform.results import UNJUDGED, Run, nothing_checked
+from opconform.judge.deviations import Deviation
+from opconform.results.explain import counted, staleness, target_name
+from opconform.results.records import UNJUDGED, Run, nothing_checked
 
 #: Hosts that differ in these are not testing the same thing.
 _SETUP = ("backend", "device", "version", "settings", "adapter_digest", "device_name")

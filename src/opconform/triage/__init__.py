@@ -1,1 +1,1 @@
-"""From failing checks to distinct causes: shrinking, grouping, hunting and drafting entries."""
+"""From failing checks to distinct causes: shrinking, hunting, scripts and drafted entries."""

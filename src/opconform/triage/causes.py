@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from opconform.findings import claim, gist, simplicity
 from opconform.reference.clauses import Clause
-from opconform.results import Row
+from opconform.results.findings import claim, diagnosis, simplicity
+from opconform.results.records import Row, faults
 from opconform.triage import traits
 from opconform.triage.experiments import Doubt, Group, one_cause, take_away
 from opconform.triage.shrinking import Shrinker
@@ -19,7 +19,7 @@ BATCH = 8
 class Cause:
     smallest: Row
     needs: frozenset[str] | None  # None if shrinking ran out of time
-    gists: set[str]  # of the diagnoses that it is known to get
+    diagnoses: set[str]  # those that it is known to get
     shrunk: list[Row]  # each failure that was shrunk, and what it became
     variants: list[frozenset[str]] = field(default_factory=list)  # what each smallest case needs
     proven: list[Row] = field(default_factory=list)  # failures that no other cause is seen in
@@ -35,10 +35,10 @@ class Cause:
     def _looks_alike(self, row: Row) -> bool:
         case = case_of(row)
         if self.needs is None:
-            return gist(row) in self.gists
+            return diagnosis(row) in self.diagnoses
         return (
             self.violation in (None, case.violation)
-            and gist(row) in {"", *self.gists}
+            and diagnosis(row) in {"", *self.diagnoses}
             and all(traits.has(case, name) for name in self.needs)
         )
 
@@ -57,11 +57,16 @@ class Cause:
         either = frozenset[str]().union(self.needs or (), other.needs or ())
         self.needs = either & traits.shared(map(case_of, [*self.shrunk, *self.proven]))
         self.variants += other.variants
-        self.gists |= other.gists
+        self.diagnoses |= other.diagnoses
         self._fits.clear()
         # A doubt may have come from a need that is now dropped.
         tests = (*self.tested.items(), *other.tested.items())
         self.tested = {line: doubt for line, doubt in tests if not doubt.remainders}
+
+
+def _unambiguous(row: Row) -> bool:
+    """Whether it has a diagnosis, and that names only one variant of its mistake."""
+    return bool(claim(row)) and not faults(row)[0].get("variants", [])[1:]
 
 
 class Inquiry:
@@ -69,7 +74,7 @@ class Inquiry:
 
     def __init__(self, rows: list[Row], trials: Trials) -> None:
         self.trials = trials
-        self.rows = sorted(rows, key=lambda row: simplicity(row["case"]))
+        self.rows = sorted(rows, key=simplicity)
         self.causes: list[Cause] = []
         self._steady = [row for row in self.rows if "intermittent" not in row]
         #: The steady failures that no cause fits, and those that experiments have turned up.
@@ -81,11 +86,13 @@ class Inquiry:
         if not self._unexplained:
             return False
         # Shrinking keeps the explanation, so start from the commonest that is not in doubt.
-        claims = Counter(c for c in map(claim, self._unexplained) if c and " or " not in c)
+        claims = Counter(map(claim, filter(_unambiguous, self._unexplained)))
         failure = max(self._unexplained, key=lambda row: claims[claim(row)])
         self._unexplained.remove(failure)
         smallest, needs = Shrinker(self.trials, failure).shrink()
-        cause = Cause(smallest, needs, {gist(smallest), gist(failure)}, [failure, smallest])
+        cause = Cause(
+            smallest, needs, {diagnosis(smallest), diagnosis(failure)}, [failure, smallest]
+        )
         self.causes.append(cause)
         if needs is None:
             raise NoMoreTrials
@@ -103,7 +110,7 @@ class Inquiry:
 
         def plausible(cause: Cause) -> bool:
             if (test := cause.tested.get(row["case"])) is None:
-                return gist(row) in cause.gists  # Untested, it needs the same diagnosis.
+                return diagnosis(row) in cause.diagnoses  # Untested, it needs the same diagnosis.
             # If no cause is known for what still failed, that may be all that is wrong with it.
             return all(map(self._explained, test.remainders[:1]))
 

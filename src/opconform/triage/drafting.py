@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, cast
 
 import tomli_w
 
-from opconform.case import Case
-from opconform.conditions import condition
-from opconform.deviations.entry import UNDIAGNOSED, Deviation
+from opconform.cases.case import Case
+from opconform.cases.conditions import condition
 from opconform.errors import UsageError
-from opconform.explain import counted
-from opconform.findings import kind, simplicity, title
-from opconform.results import Fault, Header, Row, Run, faults, unexpected
+from opconform.judge.deviations.entry import UNDIAGNOSED, Deviation
+from opconform.results.explain import counted
+from opconform.results.findings import kind, simplicity, title
+from opconform.results.records import Fault, Header, Row, Run, faults, unexpected
 from opconform.triage import traits
 from opconform.triage.trials import case_of
 
@@ -33,7 +33,7 @@ class Sighting(NamedTuple):
     @property
     def alone(self) -> Row:
         """The row that this fault would have had by itself."""
-        return cast(Row, {**self.fault, "case": self.row["case"]})
+        return cast(Row, {**self.fault, "case": self.row["case"], "op": self.row["op"]})
 
     @property
     def manner(self) -> tuple[str, ...]:
@@ -123,7 +123,9 @@ def _entry(draft: Draft, header: Header, everything: list[Sighting]) -> dict[str
         "when": _condition(draft.when, [*map(case_of, rows.values())], rivals),
         **_narrowing([fault for _, fault in draft.sightings]),
         # Not the shrunk case, which no profile has: an entry goes stale only if its example runs.
-        "example": min(rows, key=lambda line: ("intermittent" in rows[line], simplicity(line))),
+        "example": min(
+            rows, key=lambda line: ("intermittent" in rows[line], simplicity(rows[line]))
+        ),
         "backends": [backend],
         "devices": [device],
     }

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opconform.case import Case
-from opconform.results import Row
+from opconform.cases.case import Case
+from opconform.results.records import Row
 from opconform.suites.design.dice import Dice
 from opconform.triage import traits
 from opconform.triage.neighbours import between, nearby

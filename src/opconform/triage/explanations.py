@@ -1,38 +1,38 @@
 """The title of a cause whose cases were diagnosed in different words."""
 
-import re
 import time
 from collections import Counter
 
 import numpy as np
 
-from opconform.findings import claim, explained, outputs, title
-from opconform.inputs import make_inputs
-from opconform.results import Header, Row
+from opconform.cases.inputs import make_inputs
+from opconform.judge.diagnosis import about
+from opconform.results.findings import claim, claims, title, wordings
+from opconform.results.records import Header, Row, outputs
 from opconform.triage.neighbours import roomier
 from opconform.triage.trials import NoMoreTrials, Trials, case_of
 
 
 def best_title(rows: list[Row], trials: Trials, header: Header) -> str:
     """With the commonest explanation if it holds for every row, or else with what they share."""
-    claims = Counter(filter(None, map(claim, rows)))
-    if not claims:
+    counts = Counter(filter(None, map(claim, rows)))
+    if not counts:
         return title(rows, header)
-    commonest = max(claims, key=claims.__getitem__)
+    commonest = max(counts, key=counts.__getitem__)
     model = next(row for row in rows if claim(row) == commonest)
-    # Where the errors lie was seen in the model alone.
-    retold = explained(model, commonest)
+    # Where the errors lie, and how many bits are left, was seen in the model alone.
+    retold = claims(model)[claims(model).index(commonest) :]
     told = []
     for row in rows:
         if claim(row) == commonest or time.monotonic() >= trials.deadline:
-            told.append(row)
+            told.append(wordings(row))
         elif claim(row):
-            told.append(retold if _same_result(row, commonest) else row)
+            told.append(retold if _same_result(row, commonest) else wordings(row))
         elif clearer := _clearer(row, trials):
-            told += [clearer, retold]
+            told += [wordings(clearer), retold]
         else:
             return title(rows, header)
-    return title(told, header)
+    return title(rows, header, told)
 
 
 def _same_result(row: Row, other: str) -> bool:
@@ -41,8 +41,9 @@ def _same_result(row: Row, other: str) -> bool:
     inputs = make_inputs(case)
 
     def predictions(text: str) -> list[np.ndarray]:
-        text = re.sub(f"^in {name}, ", "", text)
-        mistakes = (m for m in case.operator.mistakes(case) if m.text + m.variant == text)
+        mistakes = (
+            m for m in case.operator.mistakes(case) if about(name, m.text + m.variant) == text
+        )
         results = (mistake.evaluate(inputs) for mistake in mistakes)
         return [result[name] for result in results if name in result]
 

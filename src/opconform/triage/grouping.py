@@ -1,18 +1,19 @@
-"""A run's findings: one for each cause that there is time to find, and the rest by symptom."""
+"""Finding as many of a run's causes as there is time for."""
 
 import time
 from collections import defaultdict
 from contextlib import suppress
 
+from opconform.cases.syntax import parse_case
 from opconform.engine.pool import Policy
 from opconform.engine.targets import Target
 from opconform.errors import BackendError
-from opconform.findings import finding, gist, group, kind, worst_first
-from opconform.results import FAILURES, Finding, Row, failed
-from opconform.syntax import parse_case
+from opconform.results.findings import diagnosis, finding, group, kind
+from opconform.results.records import FAILURES, Finding, Row, failed
 from opconform.triage import traits
 from opconform.triage.causes import Cause, Inquiry
 from opconform.triage.explanations import best_title
+from opconform.triage.scripts.checking import script_for
 from opconform.triage.trials import NoMoreTrials, Trials, case_of
 
 SHRINK_SECONDS = 20.0
@@ -28,10 +29,9 @@ def triage(
 ) -> list[Finding]:
     deadline = time.monotonic() + seconds
     by_kind: dict[object, list[Row]] = defaultdict(list)
-    rest: list[Row] = []
     for row in sorted(filter(failed, rows), key=lambda row: FAILURES.index(row["status"])):
-        wanted = seconds > 0 and (known_too or "known" not in row)
-        (by_kind[kind(row)] if wanted else rest).append(row)
+        if seconds > 0 and (known_too or "known" not in row):
+            by_kind[kind(row)].append(row)
     inquiries = [
         Inquiry(alike, Trials(target, policy, deadline - TITLE_SHARE * seconds, alike[0]))
         for alike in by_kind.values()
@@ -47,12 +47,11 @@ def triage(
         members: dict[Cause | None, list[Row]] = defaultdict(list)
         for row in inquiry.rows:
             members[inquiry.home(row)].append(row)
-        rest += members.pop(None, [])
         findings += (_finding(cause, alike, inquiry) for cause, alike in members.items() if cause)
-    findings += group(rest, target.header)
+    findings = group(rows, target.header, findings)
     for entry in findings:
         _attach_script(entry, target)
-    return worst_first(findings)
+    return findings
 
 
 def _finding(cause: Cause, rows: list[Row], inquiry: Inquiry) -> Finding:
@@ -61,7 +60,9 @@ def _finding(cause: Cause, rows: list[Row], inquiry: Inquiry) -> Finding:
     if not entry["known"]:
         # Two faults at once have no diagnosis, but what is left without the other one may.
         telling = [
-            next((r for r in (row, *inquiry.remainders(row)) if gist(r) and cause.fits(r)), row)
+            next(
+                (r for r in (row, *inquiry.remainders(row)) if diagnosis(r) and cause.fits(r)), row
+            )
             for row in rows
         ]
         entry["title"] = best_title([cause.smallest, *telling], inquiry.trials, header)
@@ -76,7 +77,7 @@ def _attach_script(entry: Finding, target: Target) -> None:
     line = entry["smallest"]["case"]
     if parse_case(line).work <= SCRIPT_WORK:
         try:
-            script = target.backend.script(target.header["device"], line)
+            script = script_for(target.backend, target.header["device"], line)
         except BackendError:  # An adapter without readable source still gets its findings.
             return
         if len(script) <= SCRIPT_LENGTH:

@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import parse_case
 from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.engine.session import Watcher, run_lines
 from opconform.engine.targets import Target, open_targets
-from opconform.findings import symptom
-from opconform.results import Row, Run, unexpected
+from opconform.results.findings import symptom
+from opconform.results.records import Row, Run, unexpected
 from opconform.suites.design.dice import Dice
 from opconform.suites.operators import FAMILIES
-from opconform.syntax import parse_case
 from opconform.triage.grouping import triage
 from opconform.triage.neighbours import larger, simpler
 
@@ -89,7 +89,5 @@ def _fresh(dice: Dice) -> list[Case]:
         return [parse_case(dice.pick(family.boundary_cases(case) or [case]).line)]
     if dice.chance(0.75):
         return [case]
-    data = dice.pick(
-        ("real", "real", "special", "special_w", "positive", *["special_dy"] * case.grad)
-    )
-    return [case, replace(case, data=data)]
+    data = dice.pick(("real", "real", "real", *family.other_data, *["special_dy"] * case.grad))
+    return [case, case.replace(data=data)]

@@ -1,36 +1,26 @@
 """The cases one step from a case: simpler ones for shrinking, and others for probing around it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
-from math import prod
 from typing import Any
 
-from opconform.case import DTYPE_KEYS, LAYOUT_KEYS, Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import parse_case
 from opconform.errors import UsageError
+from opconform.reference.call import NewValues
+from opconform.reference.keys import PerChannel, Scale
+from opconform.results.facts import elements
 from opconform.suites.design.dice import Dice
-from opconform.suites.design.family import Change, Scale
 from opconform.suites.operators import FAMILIES
-from opconform.syntax import parse_case
-
-#: The keys that every operator has. Those in one group only make sense together.
-_INDEPENDENT_KEYS = (
-    DTYPE_KEYS,
-    ("x_type", "w_type"),
-    ("layout",),
-    ("w_layout",),
-    ("grad", "dy_layout"),
-    ("data", "seed"),
-)
 
 
 def complexity(case: Case) -> tuple[int, int, int, bool]:
     """Shrinking lowers this at every step, so it ends."""
     oddities = (isinstance(case.pad, str), not case.symmetric, 0 in case.x)
-    numbers = case.x + case.w + case.stride + case.dilation + case.output_pad
+    numbers = case.x + case.kernel + case.w[:2] + case.stride + case.dilation + case.output_pad
     total = sum(map(abs, numbers + case.before + case.after))
     extras = len(case.fields.keys() - {"seed"}) + len(case.x) + sum(oddities)
-    return extras, total, prod(case.x) + prod(case.w), case.seed != 0
+    return extras, total, elements(case), case.seed != 0
 
 
 def simpler(case: Case) -> list[Case]:
@@ -61,20 +51,23 @@ def between(case: Case, other: Case, dice: Dice) -> list[Case]:
         return dice.pick(values)
 
     change = FAMILIES[case.op].mixed(case, other, pick)
-    for keys in _INDEPENDENT_KEYS:
+    # The keys in one group only make sense together.
+    dtypes, types = case.in_one_dtype(""), [key for key in case.options if key.endswith("_type")]
+    layouts = [[key] for key in case.layout_keys if key != "dy_layout"]
+    for keys in (dtypes, types, *layouts, ["grad", "dy_layout"], ["data", "seed"]):
         source = pick(case, other)
-        change |= {key: getattr(source, key) for key in keys}
-    source = pick(case, other)
-    one_a_channel = source.bias == (source.out_channels,)
-    change["bias"] = (replace(case, **change).out_channels,) if one_a_channel else source.bias
+        change |= {key: source.options[key] for key in keys}
+    for key in _vectors(case):
+        change[key.name] = _refitted(key, pick(case, other), case.replace(**change))
     return _apply(case, [change])
 
 
-def _reductions(case: Case) -> list[Change]:
+def _reductions(case: Case) -> list[NewValues]:
     family = FAMILIES[case.op]
-    changes: list[Change] = [{"grad": False}, {"bias": None}, {"data": "exact"}, {"seed": 0}]
-    changes.append(_dtype("float32"))
-    changes += ({key: "contiguous"} for key in LAYOUT_KEYS)
+    changes: list[NewValues] = [{"grad": False}, *({key.name: None} for key in _vectors(case))]
+    changes += [{"data": "exact"}, {"seed": 0}]
+    changes.append(case.in_one_dtype("float32"))
+    changes += ({key: "contiguous"} for key in case.layout_keys)
     changes += family.plainer(case)
     # A fault in the tail of a vectorised loop stays only while the remainder does.
     steps = (partial(_shorter, step) for step in (16, 8, 4, 2, 1))
@@ -84,28 +77,28 @@ def _reductions(case: Case) -> list[Change]:
     return changes
 
 
-def _enlargements(case: Case) -> list[Change]:
+def _enlargements(case: Case) -> list[NewValues]:
     family = FAMILIES[case.op]
     changes = [*family.resized(case, lambda n: n + 1), *family.resized(case, lambda n: 2 * n + 3)]
     changes += family.resized(case, lambda n: n + 16 * (n > 8))
     if 0 < case.rank < 3:
         changes.append(family.another_axis(case))
-    if case.dtype == case.w_dtype:
-        changes += map(_dtype, ("float16", "bfloat16", "float32"))
+    if len(set(case.dtypes)) == 1:
+        changes += map(case.in_one_dtype, ("float16", "bfloat16", "float32"))
     return changes
 
 
 def _apply(
-    case: Case, changes: Iterable[Change], wanted: Callable[[Case], bool] = lambda _: True
+    case: Case, changes: Iterable[NewValues], wanted: Callable[[Case], bool] = lambda _: True
 ) -> list[Case]:
     """Only those that break the same rule, or none, are the same kind of case."""
     found = {}
     for change in {repr(change): change for change in changes}.values():
-        if all(getattr(case, key) == value for key, value in change.items()):
+        other = case.replace(**change)
+        if other.options == case.options:
             continue
-        other = replace(case, **change)
-        if case.bias == (case.out_channels,) and "bias" not in change:
-            other = replace(other, bias=(other.out_channels,))
+        unchanged = (key for key in _vectors(case) if key.name not in change)
+        other = other.replace(**{key.name: _refitted(key, case, other) for key in unchanged})
         if not wanted(other):
             continue
         try:
@@ -122,5 +115,11 @@ def _shorter(step: int, n: int) -> int:
     return n - step if n > step else n
 
 
-def _dtype(dtype: str) -> Change:
-    return dict.fromkeys(DTYPE_KEYS, dtype)
+def _vectors(case: Case) -> list[PerChannel]:
+    return [key for key in case.operator.operands if isinstance(key, PerChannel)]
+
+
+def _refitted(key: PerChannel, source: Case, other: Case) -> Any:
+    """A vector that has one element for each channel goes on having that."""
+    shape = source.options[key.name]
+    return key.settle(shape == key.settle(True, source.options) or shape, other.options)

@@ -1,11 +1,10 @@
 """Reducing a failing case to a minimal one with the same fault, and finding what that needs."""
 
 from collections import Counter
-from dataclasses import replace
 
-from opconform.case import Case
-from opconform.findings import claim
-from opconform.results import Row
+from opconform.cases.case import Case
+from opconform.results.findings import claim
+from opconform.results.records import Row
 from opconform.triage import traits
 from opconform.triage.neighbours import complexity, larger, simpler
 from opconform.triage.trials import NoMoreTrials, Trials, case_of
@@ -94,4 +93,4 @@ def _fewest(escapes: list[frozenset[str]]) -> set[str]:
 def _reseeded(cases: list[Case], seeds: int) -> list[Case]:
     """The cases as they are, and then with other data."""
     draws = range(seeds) if seeds > 1 else ()
-    return [*cases, *(replace(case, seed=n) for case in cases for n in draws if n != case.seed)]
+    return [*cases, *(case.replace(seed=n) for case in cases for n in draws if n != case.seed)]

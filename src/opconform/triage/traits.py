@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
-from opconform.case import DATA, DTYPES, LAYOUTS, SPECIAL_DATA, Case
-from opconform.conditions import condition
-from opconform.reference.call import NAMED_PADDING, PAD_MODES
+from opconform.cases.case import INEXACT_DATA, LAYOUTS, SPECIAL_DATA, Case
+from opconform.cases.conditions import condition, facts_in, has_fact, parse
+from opconform.reference.keys import DTYPES, KEYS, Number, Switch
+from opconform.reference.window import NAMED_PADDING, PAD_MODES
 
 #: What a plain case lacks. A fault needs those that are left in a case that cannot shrink.
 EXTRAS = {
@@ -29,6 +30,10 @@ EXTRAS = {
     "output_pad": "any(output_pad)",
     "groups": "groups > 1",
     "a bias": "bias != None",
+    **{f"{name}=yes": name for name, key in KEYS.items() if type(key) is Switch and name != "grad"},
+    **{
+        f"a {name}": f"{name} != {key.default}" for name, key in KEYS.items() if type(key) is Number
+    },
     "per-channel slopes": "op == 'prelu' and w != (1,)",
     **{
         f"{layout.replace('_', '-')} {name}": f"{key} == {layout!r}"
@@ -37,7 +42,7 @@ EXTRAS = {
     },
     "gradients": "grad",
     "special values": f"data in {tuple(SPECIAL_DATA)}",
-    "inexact data": f"data in {tuple(d for d in DATA[1:] if d not in SPECIAL_DATA)}",
+    "inexact data": f"data in {INEXACT_DATA}",
     **{f"{n} or more input channels": f"in_channels >= {n}" for n in (8, 16, 32, 64, 256)},
     **{f"{n} or more output channels": f"out_channels >= {n}" for n in (8, 16, 32, 64)},
     **{f"an axis of {n} or more": f"max(size) >= {n}" for n in (16, 32, 64, 128, 256, 1024)},
@@ -121,27 +126,28 @@ CLUES = [
         )
     ),
 ]
-#: Facts that have a value in every case, but a meaning only where there is a window.
-_WINDOW_FACTS = re.compile(r"\b(groups|out_channels|out|kernel|padded)\b")
+_TESTS: dict[str, dict[str, Callable[[Case], bool]]] = {}
 
 
 @lru_cache(maxsize=1 << 15)
 def held(case: Case) -> frozenset[str]:
-    return frozenset(name for name, test in _tests(case.windowed).items() if test(case))
+    return frozenset(name for name, test in _tests(case).items() if test(case))
 
 
 def has(case: Case, name: str) -> bool:
-    test = _tests(case.windowed).get(name)
+    test = _tests(case).get(name)
     return bool(test and test(case))
 
 
-@cache
-def _tests(windowed: bool) -> dict[str, Callable[[Case], bool]]:
-    return {
-        name: condition(text)
-        for name, text in TRAITS.items()
-        if windowed or not _WINDOW_FACTS.search(text)
-    }
+def _tests(case: Case) -> dict[str, Callable[[Case], bool]]:
+    """The traits that mean something for this case's operator."""
+    if case.op not in _TESTS:
+        _TESTS[case.op] = {
+            name: condition(text)
+            for name, text in TRAITS.items()
+            if all(has_fact(case, fact) for fact in facts_in(parse(text)))
+        }
+    return _TESTS[case.op]
 
 
 @lru_cache(maxsize=1 << 15)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import parse_case
 from opconform.engine.pool import Policy
 from opconform.engine.targets import Target
 from opconform.errors import BackendError
-from opconform.findings import kind
-from opconform.results import Row, failed
-from opconform.syntax import parse_case
+from opconform.results.findings import kind
+from opconform.results.records import Row, failed
 
 #: Triage of a hang waits for it many times, so it waits less.
 HANG_SECONDS = 3.0

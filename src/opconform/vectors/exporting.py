@@ -3,30 +3,29 @@
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import opconform
-from opconform.case import Case
-from opconform.deviations import Deviation
+from opconform.cases.case import Case
+from opconform.cases.inputs import carrier, expect, make_inputs, tensors_of
+from opconform.cases.syntax import parse_case
 from opconform.errors import UsageError
-from opconform.inputs import carrier, expect, make_inputs, tensors_of
+from opconform.judge.deviations import Deviation
 from opconform.judge.refusal import nearest_valid
-from opconform.onnx_names import OP_TYPES
+from opconform.reference.arrays import Array
 from opconform.reference.bounds import Expectation
-from opconform.reference.call import Array
-from opconform.syntax import parse_case
 from opconform.vectors.manifest import (
     FORMAT,
     MANIFEST,
     OUTPUTS,
-    Answer,
     Entry,
     Input,
     Manifest,
     Output,
+    StoredAnswer,
     digest,
     write_manifest,
 )
@@ -35,7 +34,7 @@ from opconform.vectors.manifest import (
 def with_evidence(lines: list[str], deviations: Iterable[Deviation] = ()) -> list[str]:
     """The lines, and those that their verdicts rest on: valid calls, and deviations' examples."""
     lines = [*lines, *(entry.example for entry in deviations if entry.example)]
-    refusable = [case for case in map(parse_case, lines) if _demand(case) != "values"]
+    refusable = [case for case in map(parse_case, lines) if case.demand().may_refuse]
     passes = (one for case in refusable for one in (case.forward, case.attempted))
     return list(dict.fromkeys(filter(None, [*lines, *map(nearest_valid, passes)])))
 
@@ -85,7 +84,7 @@ def _export_case(case: Case, folder: Path, onnx: bool, algorithm: str | None) ->
             shape=list(shape),
             dtype=dtype,
             layout=case.layouts[name],
-            type=getattr(case, f"{name}_type", "tensor"),
+            type="list" if case.is_list(name) else "tensor",
         )
         for name, (shape, dtype) in tensors.items()
     }
@@ -100,18 +99,19 @@ def _export_case(case: Case, folder: Path, onnx: bool, algorithm: str | None) ->
         case=case.line,
         op=case.op,
         arguments=_arguments(case),
-        expect=_demand(case),
+        expect=case.demand().kind,
         clauses=[clause.id for clause in case.clauses],
         inputs=inputs,
         outputs=outputs,
         sha256=digest(case.line, map(files.__getitem__, sorted(files))),
     )
     plain = entry["expect"] == "values" and not case.grad and len(set(case.dtypes)) == 1
-    if onnx and expected and plain and case.op in OP_TYPES:
-        from opconform.vectors.onnx_layout import write_test
+    if onnx and expected and plain:
+        from opconform.vectors.onnx_layout import OP_TYPES, write_test
 
-        entry["onnx"] = f"onnx/{id}"
-        write_test(folder / entry["onnx"], case, values, expected.values["y"])
+        if case.op in OP_TYPES:
+            entry["onnx"] = f"onnx/{id}"
+            write_test(folder / entry["onnx"], case, values, expected.values["y"])
     return entry
 
 
@@ -119,28 +119,28 @@ def _outputs(expected: Expectation, keep: Callable[[str, Array], str]) -> dict[s
     outputs = {}
     for name, (shape, dtype) in expected.outputs.items():
         answers = [
-            Answer(value=keep(f"{name}.value{n}", value), bound=keep(f"{name}.bound{n}", bound))
+            StoredAnswer(
+                value=keep(f"{name}.value{n}", value), bound=keep(f"{name}.bound{n}", bound)
+            )
             for n, (value, bound) in enumerate(expected.answers(name))
         ]
         outputs[name] = Output(shape=list(shape), dtype=dtype, answers=answers)
+        if splits := expected.shares(name):
+            outputs[name]["shares"] = [
+                {part: keep(f"{name}.{part}{n}", array) for part, array in shares._asdict().items()}
+                for n, shares in enumerate(splits)
+            ]
     return outputs
 
 
-def _demand(case: Case) -> Literal["values", "refusal", "either"]:
-    if case.violation:
-        return "either" if case.violation.or_empty else "refusal"
-    return "either" if case.operator.optional(case) else "values"
-
-
 def _arguments(case: Case) -> dict[str, Any]:
+    """JSON has no numbers that are not finite, so those are text."""
+    given = {key.name: case.options[key.name] for key in case.operator.parameters}
+    given |= {k: str(v) for k, v in given.items() if type(v) is float and not np.isfinite(v)}
     if not case.windowed:
-        return case.options
-    return case.options | {
-        "stride": case.stride,
+        return given
+    return given | {
+        **{name: getattr(case, name) for name in ("stride", "pad_mode", "output_pad", "dilation")},
         "pad": case.padding,
         "pad_name": case.pad if isinstance(case.pad, str) else None,
-        "pad_mode": case.pad_mode,
-        "output_pad": case.output_pad,
-        "dilation": case.dilation,
-        "groups": case.groups,
     }

@@ -9,9 +9,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from numpy.typing import NDArray
 
+from opconform.cases.syntax import parse_case
 from opconform.errors import UsageError
 from opconform.reference.bounds import ALGORITHMS
-from opconform.syntax import parse_case
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -26,7 +26,7 @@ class Input(TypedDict):
     type: str
 
 
-class Answer(TypedDict):
+class StoredAnswer(TypedDict):
     value: str
     bound: str
 
@@ -34,7 +34,8 @@ class Answer(TypedDict):
 class Output(TypedDict):
     shape: list[int]
     dtype: str
-    answers: list[Answer]
+    answers: list[StoredAnswer]
+    shares: NotRequired[list[dict[str, str]]]  # the file of each field of `Shares`
 
 
 class Entry(TypedDict):
@@ -70,6 +71,8 @@ def files_of(entry: Entry) -> list[str]:
     """In the order that the entry's digest takes them."""
     answers = [answer for output in entry["outputs"].values() for answer in output["answers"]]
     inputs = [tensor["file"] for tensor in entry["inputs"].values()]
+    splits = [split for output in entry["outputs"].values() for split in output.get("shares", ())]
+    inputs += (file for split in splits for file in split.values())
     return sorted([*inputs, *(a["value"] for a in answers), *(a["bound"] for a in answers)])
 
 

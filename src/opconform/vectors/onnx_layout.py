@@ -9,9 +9,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from opconform.adapters._onnx import OP_TYPES as OP_TYPES
 from opconform.adapters._onnx import onnx_nodes, slope_shape
-from opconform.case import Case
-from opconform.reference.call import Array, Arrays
+from opconform.cases.case import Case
+from opconform.reference.arrays import Array, Arrays
 
 
 def write_test(folder: Path, case: Case, inputs: Arrays, y: Array) -> None:
@@ -44,4 +45,4 @@ def read_tensor(path: Path) -> NDArray[Any]:
 def _nodes(case: Case) -> list[Any]:
     if case.transposed and (any(case.output_pad) or min(case.after) < 0):
         case = case.explicit  # For `same` here, ONNX's checker and its text give different sizes.
-    return onnx_nodes(case, kernel_shape=case.kernel) if case.windowed else onnx_nodes(case)
+    return onnx_nodes(case, kernel_shape=case.kernel) if case.operator.kernel else onnx_nodes(case)

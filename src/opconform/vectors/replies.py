@@ -10,9 +10,10 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.case import Case
+from opconform.cases.case import Case
 from opconform.errors import UsageError
 from opconform.judge.outcome import Lost, NoResult, Outcome, Raised, Returned, Unsupported
+from opconform.reference.arrays import is_gradient
 
 REFUSED, UNSUPPORTED = "refused.txt", "unsupported.txt"
 #: Stands before one of those, in a reply that has y and no gradients.
@@ -26,14 +27,14 @@ class Unusable(Exception):
 
 def read_reply(folder: Path, id: str, case: Case) -> Outcome:
     """Each output is read by itself, so that one which is missing hides no other."""
-    outputs = case.operator.outputs(case.attempted)
+    outputs = case.attempted.outputs
     whole = _present(folder, id, (REFUSED, UNSUPPORTED))
     backward = _present(folder, f"{id}.{BACKWARD}", (REFUSED, UNSUPPORTED))
     arrays: dict[str, NDArray[Any]] = {}
     absent: dict[str, NoResult] = {}
     for name, (_, dtype) in outputs.items():
         tensors = _present(folder, id, (f"{name}.npy", f"{name}.pb"))
-        paths = [*tensors, *whole, *(backward if name != "y" else ())]
+        paths = [*tensors, *whole, *(backward if is_gradient(name) else ())]
         try:
             if paths[1:]:
                 names = " and ".join(path.name for path in paths)
@@ -43,12 +44,13 @@ def read_reply(folder: Path, id: str, case: Case) -> Outcome:
             elif paths:
                 absent[name] = _read_note(paths[0], case)
             else:
-                note = f"{id}.{REFUSED}" if name == "y" else f"{id}.{BACKWARD}.{REFUSED}"
+                note = f"{id}.{BACKWARD}.{REFUSED}" if is_gradient(name) else f"{id}.{REFUSED}"
                 absent[name] = Lost("crash", f"{folder} has no {id}.{name}.npy or {note}", MISSING)
         except Unusable as problem:
             absent[name] = _malformed(str(problem))
-    if "y" in absent:
-        return absent["y"]
+    for name in case.operator.result_names:
+        if name in absent:
+            return absent[name]
     values = {name: array.astype(float) for name, array in arrays.items()}
     return Returned(values, {name: a.dtype.name for name, a in arrays.items()}, absent=absent)
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.deviations import Deviation
+from opconform.cases.syntax import parse_case
 from opconform.engine.backend import context
 from opconform.engine.examination import Examiner, Job, drive
 from opconform.engine.plan import Plan
 from opconform.engine.recorder import Recorder
 from opconform.engine.session import Watcher
 from opconform.errors import UsageError
-from opconform.findings import group
+from opconform.judge.deviations import Deviation
 from opconform.judge.rows import new_row
 from opconform.judge.verdict import judge
-from opconform.results import INCONCLUSIVE, Header, Row, Run
-from opconform.syntax import parse_case
+from opconform.results.findings import group
+from opconform.results.records import INCONCLUSIVE, Header, Row, Run
 from opconform.vectors.manifest import Entry, digest, files_of, read_manifest
 from opconform.vectors.replies import MALFORMED, MISSING, read_npy, read_reply
 
@@ -54,7 +54,7 @@ def verify(
     for finding in findings:
         smallest = finding["smallest"]
         if not finding["known"] and (title := _TITLES.get(smallest.get("error", ""))):
-            finding["title"] = f"{parse_case(smallest['case']).op} {title}"
+            finding["title"] = f"{smallest['op']} {title}"
     return recorder.finish(examiner.deviations, findings=findings)
 
 

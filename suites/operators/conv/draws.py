@@ -4,10 +4,10 @@ from contextlib import suppress
 from math import prod
 from typing import Any
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
 from opconform.suites.design.dice import DTYPES, Dice
-from opconform.syntax import make_case
 
 # fmt: off
 KERNELS = {

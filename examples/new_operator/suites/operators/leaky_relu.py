@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from math import inf
 
-from opconform.case import Case
+from opconform.cases.case import Case
+from opconform.cases.syntax import make_case
+from opconform.reference.call import NewValues
 from opconform.suites.design.dice import DTYPES, Dice
-from opconform.suites.design.family import Change, Family
-from opconform.syntax import make_case
+from opconform.suites.design.family import Family
 
 
 class LeakyReLU(Family):
@@ -20,8 +21,8 @@ class LeakyReLU(Family):
         alpha, dtype = dice.pick((0.25, 0.5, -2.0)), dice.weighted(DTYPES)
         return make_case("leaky_relu", x, alpha=alpha, dtype=dtype, **dice.tensors())
 
-    def boundaries(self, valid: Case) -> Iterator[Change]:
-        yield {"options": {"alpha": inf}}
+    def boundaries(self, valid: Case) -> Iterator[NewValues]:
+        yield {"alpha": inf}
 
 
-FAMILY = LeakyReLU()
+FAMILY = LeakyReLU

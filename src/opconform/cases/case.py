@@ -1,0 +1,128 @@
+"""A case: a call, and the data and memory layouts to make it with."""
+
+from functools import cache, cached_property
+
+from opconform.reference import clauses
+from opconform.reference.call import Call
+from opconform.reference.clauses import Clause
+from opconform.reference.keys import DTYPES as DTYPES
+from opconform.reference.keys import GRAD, Choice, Integer, Key
+from opconform.reference.operator import Demand, Operator
+from opconform.reference.operators import OPERATORS
+
+LAYOUTS = ("contiguous", "channels_last", "sliced", "broadcast")
+#: Each kind of special data, and the input that has the special values.
+SPECIAL_DATA = {"special": "x", "special_w": "w", "special_dy": "dy"}
+#: The other kinds hold either whole numbers, or numbers that use every bit of their dtype.
+WHOLE_DATA = ("exact",)
+INEXACT_DATA = ("real", "positive", "wide", "sparse", "ramp")
+DATA = (*WHOLE_DATA, *INEXACT_DATA, *SPECIAL_DATA)
+
+
+@cache
+def _keys(operator: Operator) -> tuple[Key, ...]:
+    layouts = (f"{key.prefix}layout" for key in operator.operands if key.laid_out)
+    return (
+        *operator.keys,
+        *(Choice(name, "contiguous", LAYOUTS) for name in layouts),
+        Choice("dy_layout", "contiguous", LAYOUTS, needs="grad"),
+        GRAD,
+        Choice("data", "exact", DATA),
+        Integer("seed", 0),
+    )
+
+
+#: The keys that each operator's lines take, by name.
+LINE_KEYS = {op: {key.name: key for key in _keys(OPERATORS[op])} for op in OPERATORS}
+
+
+class Case(Call):
+    """Make one with `opconform.parse_case`. `str(case)` is its canonical line."""
+
+    data: str
+    seed: int
+
+    @classmethod
+    def keys_of(cls, operator: Operator) -> tuple[Key, ...]:
+        return _keys(operator)
+
+    @cached_property
+    def violation(self) -> Clause | None:
+        """The error clause that the case breaks on every device, if it is an error case."""
+        return self.operator.violation(self)
+
+    @cached_property
+    def computable(self) -> bool:
+        return not self.violation or self.operator.computable(self)
+
+    def demand(self, device: str = "cpu") -> Demand:
+        return self.operator.demand(self, device)
+
+    @property
+    def attempted(self) -> "Case":
+        """The case as it is put to a backend: a call without a result has no gradient."""
+        return self.replace(grad=False) if self.grad and not self.computable else self
+
+    @property
+    def forward(self) -> "Case":
+        """The forward pass alone."""
+        return self.replace(grad=False, dy_layout="contiguous") if self.grad else self
+
+    @cached_property
+    def layouts(self) -> dict[str, str]:
+        """That of each input, by the input's name."""
+        keys = {key.name: f"{key.prefix}layout" for key in self.operator.operands}
+        keys["dy"] = "dy_layout"
+        return {name: self.options.get(key, "contiguous") for name, key in keys.items()}
+
+    @property
+    def layout_keys(self) -> list[str]:
+        return [name for name in self.options if name.endswith("layout")]
+
+    def is_list(self, name: str) -> bool:
+        """Whether this input is given as a Python list, in place of a tensor."""
+        return self.options.get(f"{name}_type") == "list"
+
+    @property
+    def work(self) -> int:
+        return self.operator.work(self)
+
+    @property
+    def longest_sum(self) -> int:
+        """The most terms that an element of any of its outputs adds up."""
+        terms = self.operator.terms(self)
+        return max(terms[name] for name in self.outputs)
+
+    @property
+    def integral(self) -> bool:
+        """Whether every number that enters the result is an integer."""
+        return self.data in WHOLE_DATA and self.operator.keeps_integers(self)
+
+    @property
+    def numeric_clause(self) -> Clause:
+        """The clause that this kind of data puts to the test."""
+        if self.data in SPECIAL_DATA:
+            return clauses.SPECIAL
+        return clauses.EXACT if self.integral else clauses.PRECISION
+
+    @cached_property
+    def clauses(self) -> list[Clause]:
+        """Every clause that the case exercises."""
+        found = [self.violation] if self.violation else []
+        if not self.computable:
+            return found
+        examples = self.operator.examples if self.data == "ramp" else {}
+        applies = {
+            self.operator.gradient_clause: self.grad,
+            **{clause: self.line.startswith(start) for start, clause in examples.items()},
+            self.numeric_clause: True,
+            clauses.LAYOUT: set(self.layouts.values()) != {"contiguous"},
+            clauses.UNMODIFIED: True,
+            clauses.EMPTY: 0 in self.x,
+        }
+        return [*found, *self.operator.clauses(self), *filter(applies.get, applies)]
+
+
+def call_of(line: str) -> str:
+    """A canonical line without its data. Lines that agree in this share one compiled kernel."""
+    return line.partition(" data=")[0].partition(" seed=")[0]

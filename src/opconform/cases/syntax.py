@@ -1,0 +1,100 @@
+"""Reading case lines and case files."""
+
+import re
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from opconform.cases.case import LINE_KEYS, Case
+from opconform.errors import UsageError, unknown
+from opconform.reference.arrays import Shape, shape_text
+from opconform.reference.keys import KEYS
+from opconform.reference.operators import OPERATORS
+
+#: A case past these limits is refused before anything is allocated.
+MAX_AXES = 8
+MAX_ELEMENTS = 2**27
+MAX_WORK = 2**40
+MISTAKES_SHOWN = 10
+
+_LOOSE_SPACE = re.compile(r" ?([=,:]) ?|(?<=\d) ?(x) ?(?=\d)")
+
+
+def parse_case(line: str) -> Case:
+    """Read one case line. Raises UsageError, naming the cause, if it is not one."""
+    line = " ".join(line.lower().split()).replace("×", "x").replace("\N{MINUS SIGN}", "-")
+    op, *words = _LOOSE_SPACE.sub(lambda match: match[1] or match[2], line).split() or [""]
+    if op not in OPERATORS:
+        raise unknown("operator", op, OPERATORS)
+    arguments: dict[str, Any] = {}
+    for word in words:
+        key, value = _read_word(op, word)
+        if key in arguments:
+            raise UsageError(f"{key} is given twice")
+        arguments[key] = value
+    return make_case(op, **arguments)
+
+
+def make_case(op: str, *shapes: Shape, **arguments: Any) -> Case:
+    """A case from Python values, with the keys of a line. The operands' shapes may come first."""
+    operator = OPERATORS[op]
+    arguments |= {key.name: shape for key, shape in zip(operator.operands, shapes, strict=False)}
+    try:
+        case = Case.of(operator, **arguments)
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error)) from None
+    _check_size(case)
+    return case
+
+
+def read_cases(path: Path) -> list[str]:
+    """The canonical lines of a case file, without repeats. The first mistakes are all named."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"cannot read {path} as UTF-8 text: {error}") from None
+    lines, mistakes = [], []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.partition("#")[0].strip():
+            try:
+                lines.append(parse_case(line).line)
+            except UsageError as error:
+                mistakes.append(f"{path}:{number}: {error}")
+    if more := mistakes[MISTAKES_SHOWN:]:
+        mistakes[MISTAKES_SHOWN:] = [f"{path}: {len(more):,} more lines are not cases"]
+    if mistakes or not lines:
+        raise UsageError("\n".join(mistakes) or f"{path} holds no cases")
+    return list(dict.fromkeys(lines))
+
+
+def _check_size(case: Case) -> None:
+    shapes = {name: shape for name, (shape, _) in case.operands.items()}
+    if (axes := max(map(len, shapes.values()))) > MAX_AXES:
+        raise UsageError(f"the case is too large: {axes} axes, and the limit is {MAX_AXES}")
+    shapes |= {"the output": case.output_shape, "the padded tensor": case.padded_shape}
+    for name, shape in shapes.items():
+        if (elements := prod(n or 1 for n in shape)) > MAX_ELEMENTS:
+            raise UsageError(
+                f"the case is too large: {name} is {shape_text(shape)}, {elements:,} elements, "
+                f"and the limit is {MAX_ELEMENTS:,}"
+            )
+    if case.work > MAX_WORK:
+        raise UsageError(
+            f"the case is too large: {case.work:,} multiplications, and the limit is {MAX_WORK:,}"
+        )
+
+
+@lru_cache(maxsize=1 << 14)
+def _read_word(op: str, word: str) -> tuple[str, Any]:
+    name, equals, text = word.partition("=")
+    if not equals:
+        raise UsageError(f"expected key=value, not {word[:60]!r}")
+    if name not in (keys := LINE_KEYS[op]):
+        raise UsageError(f"{op} takes no {name}") if name in KEYS else unknown("key", name, keys)
+    try:
+        return name, keys[name].read(text)
+    except UsageError:
+        raise
+    except (KeyError, ValueError):
+        raise UsageError(f"{name} is {text[:60]!r}; expected {keys[name].expected}") from None

@@ -1,0 +1,1 @@
+"""What a run records, how it is stored, and how its failures are grouped and told."""

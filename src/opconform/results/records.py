@@ -1,0 +1,234 @@
+"""What a run records: a header, one row for each check, findings, and how it ended."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NotRequired, Required, TypedDict, cast
+
+from opconform.reference.arrays import is_gradient
+
+#: What can be wrong with a check, worst first.
+FAILURES = (
+    "crash",
+    "timeout",
+    "wrong_value",
+    "input_modified",
+    "wrong_shape",
+    "wrong_dtype",
+    "accepted_invalid",
+    "refused_valid",
+    "wrong_error",
+)
+#: The statuses that are a verdict on the backend, worst first.
+JUDGED = (*FAILURES, "pass")
+#: The failures in which a pass gives nothing to judge.
+NO_RESULT = ("crash", "timeout", "refused_valid")
+#: The adapter's own code failed.
+ADAPTER_ERROR = "adapter_error"
+#: opconform's own code failed.
+INTERNAL_ERROR = "internal_error"
+#: The call was refused, but the nearest valid call fails too, and no deviation says why.
+INCONCLUSIVE = "inconclusive"
+#: These are no verdict on the backend, and a run that has one never exits 0.
+UNJUDGED = (ADAPTER_ERROR, INTERNAL_ERROR, INCONCLUSIVE)
+#: What a wrong element can be. `zeros` and `numbers` stand where another finite value is right.
+SYMPTOMS = ("nan_added", "nan_lost", "infinity_added", "infinity_lost", "zeros", "numbers")
+
+
+class Evidence(TypedDict):
+    """A 2-D excerpt of a wrong output, around its worst element. Non-finite values are text."""
+
+    origin: list[int]  # the index of the excerpt's first element
+    expected: list[list[float | str]]
+    actual: list[list[float | str]]
+    wrong: list[list[int]]  # 1 where the element is outside its bound
+
+
+class Fault(TypedDict, total=False):
+    """One thing that is wrong with a check. Each is judged, and excused, by itself."""
+
+    status: Required[str]
+    output: str  # one output; or, if a pass gave no result, all of its outputs
+    clause: str
+    message: str
+    error: str
+    diagnosis: str
+    explanation: str
+    claims: list[str]  # the diagnosis without where the errors lie, in ever less detail
+    variants: list[str]  # those of the mistake that the case cannot tell apart
+    index: list[int]  # of the element that is furthest outside its bound
+    computed: bool  # an invalid call was accepted, and all of its values are right
+    symptoms: str  # what its wrong elements are, separated by spaces
+    bits: float  # the effective bits of that output
+    evidence: Evidence
+    incidental: bool  # it came from a further call that the diagnosis made
+    known: str
+    unexcused: str  # why a deviation that covers the case does not excuse it
+
+
+class Row(TypedDict, total=False):
+    """A failing row repeats the fields of its first fault."""
+
+    case: Required[str]
+    status: Required[str]
+    clauses: str  # ids of all the clauses that the case exercises, separated by spaces
+    clause: str  # the one that a failure breaks
+    message: str  # what happened, or why the case is unsupported
+    error: str  # the type of the exception raised, on a pass too
+    convention: str  # question=choice, separated by spaces
+    composed: bool
+    ratio: float  # the largest error over its bound, on inexact data
+    bits: float  # effective bits of precision, on real data
+    output: str  # the outputs that fail as the first fault does, separated by spaces
+    diagnosis: str  # the id of an explanation that reproduces a wrong result
+    explanation: str  # that explanation, or else where the errors lie
+    diagnoses: dict[str, str]  # the id for each output, if several are wrong
+    evidence: Evidence
+    padding: list[list[int]]  # resolved, on a failing case that pads
+    known: str  # the id of the first fault's deviation, if every fault has one
+    retry: str  # the status when run again alone
+    intermittent: bool
+    label: str  # the user's name for the case, such as a model's layers
+    faults: list[Fault]  # unexpected ones first, and then the worst
+    passed: str  # the outputs that are right, in a check that is not a pass
+    valid_call: str  # for a refusal, the nearest valid call
+    elsewhere: list[str]  # for a pass, the deviations that cover it and are not in force here
+    # Facts about the case, so that no reader needs to take its line apart.
+    op: str
+    dtype: str
+    data: str
+    grad: bool
+    features: str  # group=level, separated by spaces
+    questions: str  # the names of those that the case puts, separated by spaces
+    window: list[list[int]]  # for each axis, the numbers that `facts.WINDOW` names
+    elements: int  # in the operands of a failing case
+
+
+class Finding(TypedDict):
+    """Failing checks that share a cause."""
+
+    id: str  # the deviation's id if it is known
+    title: str
+    status: str
+    known: bool
+    cases: list[str]
+    smallest: Row  # the smallest case that shows it, with its result
+    needs: NotRequired[list[str]]  # what shrinking could not take away
+    when: NotRequired[str]  # the same, as a deviation's condition
+    script: NotRequired[str]
+
+
+class CitedClause(TypedDict):
+    title: str
+    text: str
+    source: str
+    topic: NotRequired[str]
+    mistake: NotRequired[str]  # what an error clause is about
+
+
+class CitedQuestion(TypedDict):
+    section: str
+    title: str
+    clause: str
+    computed: str
+    any_data: bool
+    output: str
+
+
+class CitedOperator(TypedDict):
+    transposed: bool
+    questions: dict[str, CitedQuestion]  # by name
+    answer_words: dict[str, str]
+
+
+class CitedDeviation(TypedDict):
+    kind: str
+    reason: str
+    link: NotRequired[str]
+    intermittent: NotRequired[str]
+    where: NotRequired[str]  # the devices, hardware, settings and releases that have it
+
+
+class Header(TypedDict, total=False):
+    format: int
+    id: str
+    started: str
+    opconform: str
+    rules: int  # the edition of the rules of judgement; release 0.1.0 stored none
+    backend: Required[str]
+    spec: str  # what to pass to --backend
+    adapter: str  # the absolute path of an adapter that is given as a file or a module
+    adapter_digest: str  # of that file's contents
+    device: Required[str]
+    version: str
+    device_name: str
+    processor: str
+    python: str
+    platform: str
+    settings: dict[str, Any]
+    profile: str
+    shard: str
+    planned: int
+    deselected: int  # the cases of the profile or shard that pytest was told to leave out
+    unchecked: dict[str, str]  # a model's layers that no case expresses, with the reasons
+    clauses: dict[str, CitedClause]  # by id
+    operators: dict[str, CitedOperator]  # by name
+    deviations: dict[str, CitedDeviation]  # by id
+
+
+class End(TypedDict, total=False):
+    stopped: str  # why the run did not finish, or never began
+    stale: list[str]  # deviations whose example no longer fails
+    seconds: float
+
+
+@dataclass
+class Run:
+    header: Header
+    rows: list[Row] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    end: End = field(default_factory=lambda: End(stopped="it was killed, or is still running"))
+
+
+def failed(row: Row) -> bool:
+    return row["status"] in FAILURES
+
+
+def unexpected(row: Row) -> bool:
+    return row["status"] in FAILURES and "known" not in row
+
+
+def faults(row: Row) -> list[Fault]:
+    """A row's faults. Release 0.1.0 stored only the first, with the names of the others."""
+    if "faults" in row or not failed(row):
+        return row.get("faults", [])
+    first = cast(Fault, {key: value for key, value in row.items() if key in Fault.__annotations__})
+    if not (diagnoses := row.get("diagnoses")):
+        return [first]
+    others = [Fault(status=row["status"], output=name) for name in list(diagnoses)[1:]]
+    for fault in others:
+        if diagnosis := diagnoses[fault["output"]]:
+            fault["diagnosis"] = diagnosis
+        if "known" in row:
+            fault["known"] = row["known"]
+    return [first | {"output": next(iter(diagnoses))}, *others]
+
+
+def faults_with_excerpt(row: Row) -> list[Fault]:
+    """A row stores one excerpt, beside its faults. This puts it on the fault that it shows."""
+    found = faults(row)
+    if found and "evidence" in row:
+        return [found[0] | {"evidence": row["evidence"]}, *found[1:]]
+    return found
+
+
+def outputs(fault: Fault | Row) -> list[str]:
+    """Those that a fault is in, or that fail as a row's first fault does."""
+    return fault.get("output", "y").split()
+
+
+def in_forward_pass(fault: Fault | Row) -> bool:
+    return not all(map(is_gradient, outputs(fault)))
+
+
+def nothing_checked(runs: Iterable[Run]) -> bool:
+    return all(row["status"] == "unsupported" for run in runs for row in run.rows)
