@@ -89,7 +89,7 @@ class Pool:
             self._start(single_use=True).give([self.isolated.popleft()], share)
         reusable = [worker for worker in self.workers if not worker.single_use]
         for worker in reusable:
-            # Frameworks cache a kernel for every shape. One that has grown finishes, and is stopped.
+            # Frameworks cache a kernel for every shape. A worker that has grown gets no more.
             if not self.waiting or len(worker.tasks) > min(len(self.waiting) // 8, BATCH // 2):
                 continue
             if not worker.ready or worker.growth() < share:
