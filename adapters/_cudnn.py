@@ -5,8 +5,8 @@ from opconform.cases.case import Case
 
 def cudnn_algorithm(device: str, case: Case) -> str | None:
     """Its Winograd and FFT kernels need a stride and a dilation of 1. It chooses by itself."""
-    if device != "cuda" or not case.windowed or case.taps == 1:
+    if device != "cuda" or "w" not in case.operands or case.taps == 1:
         return None
     if max((*case.stride, *case.dilation), default=1) > 1:
         return None
-    return "winograd" if case.kernel == (3, 3) else "fft"
+    return "winograd" if case.kernel in ((3, 3), (5, 5)) else "fft"

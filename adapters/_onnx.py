@@ -9,7 +9,14 @@ from opconform.adapters._padding import NUMPY_MODES
 from opconform.cases.case import Case
 
 #: ONNX's names for our operators and paddings, for writing models and for reading them.
-OP_TYPES = {"conv": "Conv", "conv_transpose": "ConvTranspose", "prelu": "PRelu"}
+OP_TYPES = {
+    "conv": "Conv",
+    "conv_transpose": "ConvTranspose",
+    "prelu": "PRelu",
+    "max_pool": "MaxPool",
+    "avg_pool": "AveragePool",
+    "pad": "Pad",
+}
 AUTO_PAD = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER", "valid": "VALID"}
 
 

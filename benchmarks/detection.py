@@ -1,6 +1,6 @@
 """How many planted faults each profile catches, how they are diagnosed, and any false alarms.
 
-python benchmarks/detection.py [catalogue] [shipped] [fresh] [correct]
+python benchmarks/detection.py [catalogue] [shipped] [fresh] [pooling] [correct]
 """
 
 import sys
@@ -86,5 +86,5 @@ def false_alarms(cases: list[Case]) -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["catalogue", "shipped", "fresh", "correct"]:
+    for part in sys.argv[1:] or ["catalogue", "shipped", "fresh", "pooling", "correct"]:
         false_alarms(cases("standard")) if part == "correct" else measure(part)

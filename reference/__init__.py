@@ -1,9 +1,9 @@
 """The spec and its float64 reference, in NumPy alone.
 
-The three functions here take arrays or tensors in (N, C, spatial...) order and return float64.
-`stride`, `dilation` and `output_pad` are one integer or one per axis. `pad` is that too, with
-(before, after) pairs allowed per axis, or "same", "same_lower" or "valid". An invalid call raises
-ValueError.
+The functions here take arrays or tensors in (N, C, spatial...) order and return float64.
+`kernel`, `stride`, `dilation` and `output_pad` are one integer or one per axis. `pad` is that too,
+with (before, after) pairs allowed per axis, or "same", "same_lower" or "valid". An invalid call
+raises ValueError.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from opconform.reference.arrays import Array
 from opconform.reference.call import Call
 from opconform.reference.operators import OPERATORS
 
-__all__ = ["conv", "conv_transpose", "prelu"]
+__all__ = ["avg_pool", "conv", "conv_transpose", "max_pool", "pad", "prelu"]
 
 Pad = int | str | Sequence[int | Sequence[int]]
 
@@ -68,6 +68,38 @@ def conv_transpose(
         groups=groups,
         output_pad=output_pad,
     )
+
+
+def max_pool(
+    x: ArrayLike,
+    kernel: int | Sequence[int],
+    stride: int | Sequence[int] = 1,
+    pad: Pad = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil: bool = False,
+) -> Array:
+    """The largest element in each window. Padding takes no part."""
+    window = {"kernel": kernel, "stride": stride, "pad": pad, "dilation": dilation, "ceil": ceil}
+    return _evaluate("max_pool", {"x": x}, **window)
+
+
+def avg_pool(
+    x: ArrayLike,
+    kernel: int | Sequence[int],
+    stride: int | Sequence[int] = 1,
+    pad: Pad = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil: bool = False,
+    count_pad: bool = False,
+) -> Array:
+    """The mean of each window. With `count_pad`, its padding counts as zeros."""
+    window = {"kernel": kernel, "stride": stride, "pad": pad, "dilation": dilation, "ceil": ceil}
+    return _evaluate("avg_pool", {"x": x}, **window, count_pad=count_pad)
+
+
+def pad(x: ArrayLike, pad: Pad, pad_mode: str = "zeros", value: float = 0.0) -> Array:
+    """Pad the spatial axes, or crop them by negative amounts. The amounts take no name here."""
+    return _evaluate("pad", {"x": x}, pad=pad, pad_mode=pad_mode, value=value)
 
 
 def _evaluate(op: str, operands: dict[str, Any], **arguments: Any) -> Array:

@@ -56,8 +56,8 @@ def _margins(call: Call) -> Padding:
     )
 
 
-def pad(x: Array, padding: Padding, mode: str = "zeros") -> Array:
-    """Pad the spatial axes. Negative zero padding crops."""
+def pad(x: Array, padding: Padding, mode: str = "zeros", value: float = 0.0) -> Array:
+    """Pad the spatial axes. In the mode `zeros`, it fills with `value`, and less than 0 crops."""
     if not any(map(any, padding)):
         return x
     if mode != "zeros":
@@ -71,7 +71,7 @@ def pad(x: Array, padding: Padding, mode: str = "zeros") -> Array:
         size.append(n + before + after)
         kept.append(slice(start, stop))
         placed.append(slice(start + before, stop + before))
-    padded = np.zeros((*x.shape[:2], *size))
+    padded = np.full((*x.shape[:2], *size), value, float)
     padded[:, :, *placed] = x[:, :, *kept]
     return padded
 

@@ -77,6 +77,8 @@ class Operator(ABC):
     dtypes: ClassVar[tuple[str, ...]] = tuple(FORMATS)
     #: The clause that a wrong gradient breaks.
     gradient_clause: ClassVar[Clause]
+    #: Its own clause on values that are not finite, if it has one.
+    special_clause: ClassVar[Clause | None] = None
     #: Each mistake's id, with the clauses that it can break. The first that applies is cited.
     broken_by: ClassVar[dict[str, tuple[Clause, ...]]] = {}
     #: What backends answer differently, by the name in a convention, and words for the answers.

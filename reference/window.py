@@ -119,6 +119,17 @@ class Window:
         """The most taps that fit into the padded input."""
         return tuple((n - 1) // d + 1 for n, d in zip(self.extent, self.dilation, strict=True))
 
+    @property
+    def misses_input(self) -> bool:
+        """Whether a window has all of its taps on padding. A dilated one can straddle the input."""
+        axes = zip(self.size, self.span, self.stride, self.dilation, self.before, strict=True)
+        return any(
+            before >= span
+            or (count - 1) * s - before >= n
+            or any(start % d >= n for start in range(-before, min(count * s - before, 0), s))
+            for (n, span, s, d, before), count in zip(axes, self.out, strict=True)
+        )
+
     def in_numbers(self) -> dict[str, object]:
         """`pad` without its name, and any run past a transposed output's end as `output_pad`."""
         if not isinstance(self.pad, str):
@@ -131,6 +142,11 @@ class Window:
     def copies_limit(self, mode: str) -> Shape:
         """The most padding that one mirrored or wrapped copy of the input can fill."""
         return tuple(n - (mode == "reflect") for n in self.size)
+
+    def most_copies(self, mode: str) -> int:
+        """The most places that padding can copy one input element to."""
+        sides = (max(before, 0) + max(after, 0) for before, after in self.padding)
+        return 1 if mode == "zeros" else prod(n + 1 for n in sides)
 
     def exceeds_one_copy(self, mode: str) -> bool:
         limits = zip(self.padding, self.copies_limit(mode), strict=True)

@@ -4,6 +4,7 @@ from itertools import islice
 
 import pytest
 from detection import caught, failures
+from faults import pooling
 from faults.backend import Planted, sound
 from faults.catalogue import FAULTS
 from faults.correct import ALGORITHMS, CORRECT
@@ -17,7 +18,7 @@ def standard():
     return list(map(parse_case, profile("standard")))
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", FAULTS + pooling.FAULTS, ids=lambda fault: fault.name)
 def test_standard_catches_the_fault_and_makes_no_wrong_claim(standard, fault):
     rows = list(islice(caught(fault, standard), 3))
     assert rows

@@ -58,7 +58,7 @@ CONV, TRANSPOSED, PRELU = (f"op == '{op}' and" for op in ("conv", "conv_transpos
 
 # fmt: off
 FAULTS = [
-    Fault("zero stride accepted in 3-D", "validation", "violation == 'E1' and rank == 3 and min(stride) == 0", e.accepts),
+    Fault("zero stride accepted in 3-D", "validation", "op[:4] == 'conv' and violation == 'E1' and rank == 3 and min(stride) == 0", e.accepts),
     Fault("negative dilation accepted on the last axis", "validation", f"{TRANSPOSED} violation == 'E2' and dilation[-1] < 0", e.accepts),
     Fault("uneven groups accepted", "validation", f"{CONV} violation == 'E3' and groups > 2", e.accepts),
     Fault("extra input channels ignored with groups", "validation", "violation == 'E5' and groups > 1 and rank == 1", e.accepts),
@@ -90,12 +90,12 @@ FAULTS = [
 
     Fault("dx with an unflipped kernel", "backward", f"{CONV} grad and groups > 1 and rank == 3", e.only("dx", e.on_input("w", flip(2, 3, 4))), ("kernel_flipped",)),
     Fault("dx misses the last column", "backward", f"{CONV} grad and stride[-1] == 3 and dilation[-1] > 1", e.on_output("dx", e.zeroed((..., -1)))),
-    Fault("dw skips the last batch item", "backward", "op != 'prelu' and grad and batch > 8 and layout == 'channels_last'", e.only("dw", e.on_input("dy", e.zeroed(-1)))),
+    Fault("dw skips the last batch item", "backward", "op[:4] == 'conv' and grad and batch > 8 and layout == 'channels_last'", e.only("dw", e.on_input("dy", e.zeroed(-1)))),
     Fault("dw ignores dilation", "backward", f"{TRANSPOSED} grad and max(dilation) > 1 and depthwise", e.only("dw", e.with_arguments(undilated)), ("dilation_ignored",)),
     Fault("dbias misses a sliced dy's last column", "backward", "grad and bias != None and dy_layout == 'sliced'", e.only("dbias", e.on_input("dy", e.zeroed((..., -1))))),
     Fault("reflect gradient not folded back", "backward", "grad and pad_mode == 'reflect' and max(stride) > 1", e.only("dx", e.with_arguments(lambda case: {"pad_mode": "zeros"})), ("padding_mode",)),
     Fault("shared slope gradient from one channel", "backward", f"{PRELU} grad and w == (1,) and rank == 3", e.only("dw", e.on_input("dy", e.zeroed((slice(None), slice(1, None)))))),
-    Fault("empty batch leaves dw unset", "backward", "op != 'prelu' and grad and batch == 0 and groups > 1", e.on_output("dw", lambda case, dw: dw + 1e-3)),
+    Fault("empty batch leaves dw unset", "backward", "op[:4] == 'conv' and grad and batch == 0 and groups > 1", e.on_output("dw", lambda case, dw: dw + 1e-3)),
 
     Fault("slopes on the last axis when it fits", "slope", f"{PRELU} rank == 2 and w == x[-1:]", slopes_on(-1), ("slope_axis",)),
     Fault("slopes on the batch axis when it fits", "slope", f"{PRELU} len(x) == 2 and w == x[:1]", slopes_on(0), ("slope_axis",)),
@@ -107,7 +107,7 @@ FAULTS = [
     Fault("channels-last input read as dense", "layout", f"{CONV} layout == 'channels_last' and depthwise and rank == 3", e.on_input("x", as_if_channels_last)),
     Fault("channels-last weight read as dense", "layout", f"{TRANSPOSED} w_layout == 'channels_last' and layout == 'contiguous' and groups > 1", e.on_input("w", as_if_channels_last)),
     Fault("slice offset ignored for 1x1", "layout", f"{CONV} layout == 'sliced' and taps == 1", e.on_input("x", lambda case, x: np.roll(x, 1, -1)), ("window_shifted",)),
-    Fault("broadcast batch computed once", "layout", "op != 'prelu' and layout == 'broadcast' and batch > 2 and bias != None", e.on_output("y", e.zeroed(slice(1, None)))),
+    Fault("broadcast batch computed once", "layout", "op[:4] == 'conv' and layout == 'broadcast' and batch > 2 and bias != None", e.on_output("y", e.zeroed(slice(1, None)))),
     Fault("weight flipped in place", "layout", f"{TRANSPOSED} w_layout == 'contiguous' and dtype == 'float64' and rank == 1", e.scribbles_on("w")),
     Fault("PReLU works in place", "layout", f"{PRELU} layout == 'sliced' and dtype == 'float16'", e.scribbles_on("x")),
 

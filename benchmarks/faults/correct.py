@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from faults import pooling
 from faults.backend import Kernel, sound
 from opconform import Case
 from opconform.reference import maths
@@ -122,6 +123,7 @@ CORRECT: dict[str, tuple[str, Kernel]] = {
     "Winograd F(2x2, 3x3)": (TILED, winograd(0, 1, -1)),
     "Winograd F(4x4, 3x3)": (TILED, winograd(0, 1, -1, 2, -2)),
     "FFT": (FAST, transformed(by_fft)),
+    **pooling.CORRECT,
 }
 #: What these kernels have to declare.
 ALGORITHMS = {"Winograd F(2x2, 3x3)": "winograd", "Winograd F(4x4, 3x3)": "winograd", "FFT": "fft"}

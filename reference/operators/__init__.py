@@ -9,6 +9,7 @@ from opconform.reference.operator import Operator
 OPERATORS: dict[str, Operator] = {
     module.name: import_module(f"{__name__}.{module.name}").OPERATOR(module.name)
     for module in iter_modules(__path__)
+    if not module.name.startswith("_")  # Such a module is shared by several operators.
 }
 #: The whole spec, with C2 before C10.
 CLAUSES = {id: DEFINED[id] for id in sorted(DEFINED, key=lambda id: (id[0], len(id), id))}

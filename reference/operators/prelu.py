@@ -88,7 +88,7 @@ class PReLU(Operator):
     dtypes = (*FORMATS, "int32")
     samples = (
         "x=scalar w=1",
-        "x=2x3x4 w=3 slope=0.5,-1 dtype=float16 w_dtype=float32 layout=sliced grad=yes data=special",
+        "x=2x3 w=3 slope=0.5,-1 dtype=float16 w_dtype=float32 layout=sliced grad=yes data=special",
         "x=5 w=scalar dtype=int32 x_type=list w_type=list data=ramp seed=7",
     )
     gradient_clause = GRADIENT

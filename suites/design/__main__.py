@@ -46,7 +46,7 @@ def main(operators: list[str]) -> None:
     families = (crossings.classic_windows(), crossings.one_axis(), crossings.long_axes())
     write("crossings", chain(*families))
     for op in operators:
-        write(op, covering(op))
+        write(op, chain(covering(op), FAMILIES[op].crossed()))
         write(f"{op}-boundaries", boundaries(op))
     coverage.record_feasible(operators)
 

@@ -60,6 +60,10 @@ class Family(ABC):
             "gradient": case.grad and case.dy_layout,
         }
 
+    def crossed(self) -> Iterator[Case]:
+        """Calls for `standard` that cross a few arguments in full, where draws would miss some."""
+        return iter(())
+
     def boundaries(self, valid: Case) -> Iterator[NewValues]:
         """Single changes to a valid call, on both sides of each error rule."""
         return iter(())

@@ -159,7 +159,7 @@ class Conv(Operator):
         groups = max(call.groups, 1)
         return {
             "y": call.in_channels // groups * call.taps + (call.bias is not None),
-            "dx": call.out_channels // groups * call.taps * _copies(call),
+            "dx": call.out_channels // groups * call.taps * call.window.most_copies(call.pad_mode),
             "dw": call.batch * prod(call.size if call.transposed else call.out),
             "dbias": call.batch * prod(call.out),
         }
@@ -257,11 +257,6 @@ def _pointwise(call: Call) -> Call:
     ones, zeros = (1,) * call.rank, (0,) * call.rank
     x, w = call.x[:2] + ones, call.w[:2] + ones
     return call.replace(x=x, w=w, stride=ones, pad="valid", output_pad=zeros)
-
-
-def _copies(call: Call) -> int:
-    """The most places that padding can copy one element of x to."""
-    return 1 if call.pad_mode == "zeros" else prod(sum(pair) + 1 for pair in call.padding)
 
 
 OPERATOR = Conv

@@ -12,9 +12,9 @@ from opconform.reference.operators import OPERATORS
 
 LAYOUTS = ("contiguous", "channels_last", "sliced", "broadcast")
 #: Each kind of special data, and the input that has the special values.
-SPECIAL_DATA = {"special": "x", "special_w": "w", "special_dy": "dy"}
+SPECIAL_DATA = {"special": "x", "special_w": "w", "special_dy": "dy", "masked": "x"}
 #: The other kinds hold either whole numbers, or numbers that use every bit of their dtype.
-WHOLE_DATA = ("exact",)
+WHOLE_DATA = ("exact", "negative")
 INEXACT_DATA = ("real", "positive", "wide", "sparse", "ramp")
 DATA = (*WHOLE_DATA, *INEXACT_DATA, *SPECIAL_DATA)
 
@@ -112,15 +112,16 @@ class Case(Call):
         if not self.computable:
             return found
         examples = self.operator.examples if self.data == "ramp" else {}
-        applies = {
+        applies: dict[Clause | None, bool] = {
             self.operator.gradient_clause: self.grad,
             **{clause: self.line.startswith(start) for start, clause in examples.items()},
             self.numeric_clause: True,
+            self.operator.special_clause: SPECIAL_DATA.get(self.data) == "x",
             clauses.LAYOUT: set(self.layouts.values()) != {"contiguous"},
             clauses.UNMODIFIED: True,
             clauses.EMPTY: 0 in self.x,
         }
-        return [*found, *self.operator.clauses(self), *filter(applies.get, applies)]
+        return [*found, *self.operator.clauses(self), *(c for c in applies if c and applies[c])]
 
 
 def call_of(line: str) -> str:

@@ -120,6 +120,8 @@ class _Source:
         self.case = case
         terms = self.terms = case.operator.terms(case)
         self.forward_terms = max(terms["y"], 1)
+        #: How many elements of x each output depends on. A maximum has many, but is no sum.
+        self.reach = self.forward_terms if "w" in case.operands else max(case.window.taps, 1)
         #: The longest sum that each of the thinned inputs takes part in.
         self.depth = {"w": self.forward_terms}
         if case.grad:
@@ -134,9 +136,14 @@ class _Source:
             return _representable(np.resize(given, count), format)
         if case.data == "exact":
             return self._exact(name, count)
+        if case.data == "negative":
+            return -np.abs(self._exact(name, count)) if name == "x" else self._exact(name, count)
         if case.data in SPECIAL_DATA:
             values = self._integers(name, count, 2)
-            if name == SPECIAL_DATA[case.data]:
+            if name == "x" and case.data == "masked":  # About half of the windows keep a number.
+                self._thin(name, values, 0.7 / (self.reach + 0.4))
+                values[values == 0] = -np.inf
+            elif name == SPECIAL_DATA[case.data]:
                 self._plant_specials(name, values, format)
             return values
         if case.data == "ramp":
@@ -185,7 +192,7 @@ class _Source:
         """Few enough that about half of the outputs stay ordinary."""
         if not values.size:
             return
-        terms = max(self.terms["dx"], self.depth["dy"]) if name == "dy" else self.forward_terms
+        terms = max(self.terms["dx"], self.depth["dy"]) if name == "dy" else self.reach
         count = max(values.size // (2 * terms), 1)
         turn, *places = self._words(f"{name} places", count + 1, "<u4").tolist()
         specials = np.roll([np.nan, np.inf, -np.inf], turn % 3)

@@ -42,6 +42,7 @@ EXTRAS = {
     },
     "gradients": "grad",
     "special values": f"data in {tuple(SPECIAL_DATA)}",
+    "negative values": "data == 'negative'",
     "inexact data": f"data in {INEXACT_DATA}",
     **{f"{n} or more input channels": f"in_channels >= {n}" for n in (8, 16, 32, 64, 256)},
     **{f"{n} or more output channels": f"out_channels >= {n}" for n in (8, 16, 32, 64)},
