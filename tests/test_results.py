@@ -15,13 +15,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import SEEDED
 
-from opconform import load_results, parse_case, results
+from opconform import load_results, parse_case
 from opconform.cases.inputs import make_inputs
 from opconform.errors import UsageError
 from opconform.judge.deviations import read_deviations
 from opconform.reports import write_reports
 from opconform.reports.diff import compare
 from opconform.reports.merge import merge_runs
+from opconform.results import records
 from opconform.results.store import read_runs
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -116,7 +117,7 @@ def test_every_stored_field_is_documented():
     manual = (Path(__file__).parents[1] / "docs" / "results.md").read_text(encoding="utf-8")
     fields = {
         name
-        for kind in filter(is_typeddict, vars(results).values())
+        for kind in filter(is_typeddict, vars(records).values())
         for name in kind.__annotations__
     }
     assert {"unexcused", "adapter_digest"} < fields

@@ -3,8 +3,11 @@
 from functools import partial
 
 import pytest
+from detection import failures
+from faults.effects import narrow_inputs, on_input, on_output, with_arguments, with_padding
 from kernels import write_adapter
 
+from opconform import parse_case
 from opconform.engine.plan import Plan
 from opconform.engine.pool import Policy
 from opconform.engine.session import run_cases
@@ -14,9 +17,29 @@ from opconform.triage.grouping import triage
 HEADER = {"clauses": {}, "deviations": {}}
 
 
-def wrong(explanation="", diagnosis="some_mistake", output="y", line="conv x=1x1x3 w=1x1x1"):
-    row = {"case": line, "status": "wrong_value", "output": output}
-    return row | ({"diagnosis": diagnosis, "explanation": explanation} if explanation else {})
+SQUARE = "conv x=1x2x6x6 w=2x2x2x2 pad=1 bias=yes"
+
+
+def wrong(output):
+    return {"op": "conv", "status": "wrong_value", "output": output}
+
+
+def failure(kernel, line=SQUARE):
+    (row,) = failures("op == 'conv'", kernel, [parse_case(line)])
+    return row
+
+
+def shifted(step, axis):
+    return with_padding(lambda before, after: (before - step, after + step), axis)
+
+
+def padded_by(mode):
+    return with_arguments(lambda case: {"pad_mode": mode})
+
+
+FLIPPED = on_input("w", lambda case, w: w[..., ::-1, ::-1])
+TWICE_BIASED = on_input("bias", lambda case, bias: 2 * bias)
+OFFSET = on_output("y", lambda case, y: y + 1)
 
 
 def findings(adapter, lines, seconds):
@@ -27,40 +50,33 @@ def findings(adapter, lines, seconds):
 
 
 @pytest.mark.parametrize(
-    ("explanations", "shared"),
+    ("first", "second", "shared"),
     [
-        (["the window is shifted by 1 on axis 2"] * 2, ": the window is shifted by 1 on axis 2"),
+        ([shifted(1, 0)], [shifted(1, 0)], ": the window is shifted by 1 on axis 2"),
+        ([shifted(1, 0)], [shifted(1, 1)], ": the window is shifted by 1"),
+        ([shifted(1, 0)], [shifted(-2, 0)], ": the window is shifted"),
         (
-            ["the window is shifted by 1 on axis 2", "the window is shifted by 1 on axis 3"],
-            ": the window is shifted by 1",
-        ),
-        (["the window is shifted by 1", "the window is shifted by -2"], ": the window is shifted"),
-        (
-            ["the bias is not added; the errors lie in row 2", "the bias is not added; all wrong"],
-            ": the bias is not added",
-        ),
-        (
-            ["the padding is reflect or replicate or circular", "the padding is replicate"],
+            [padded_by("replicate"), "conv x=2x4x1 w=4x4x3 pad=1"],
+            [padded_by("replicate")],
             ": the padding is replicate",
         ),
         (
-            [
-                "the padding is reflect or replicate or circular",
-                "the padding is reflect or circular",
-            ],
+            [padded_by("circular"), "conv x=2x4x1 w=4x4x3 pad=1"],
+            [padded_by("circular"), "conv x=2x4x2 w=4x4x3 pad=1"],
             ": the padding is reflect or circular",
         ),
-        (["the padding is zeros", "the padding is circular"], ": the padding is in the wrong mode"),
+        ([padded_by("reflect")], [padded_by("circular")], ": the padding is in the wrong mode"),
         (
-            [f"only about {n} bits of precision, where float32 has 24" for n in (8, 15)],
+            [narrow_inputs(8), f"{SQUARE} data=real"],
+            [narrow_inputs(15), f"{SQUARE} data=real"],
             ": it has too few bits of precision",
         ),
-        (["the kernel is flipped", "the bias is added twice"], ""),
-        (["the kernel is flipped", ""], ""),
+        ([FLIPPED], [TWICE_BIASED], ""),
+        ([FLIPPED], [OFFSET], ""),
     ],
 )
-def test_a_title_says_only_what_the_explanations_share(explanations, shared):
-    rows = list(map(wrong, explanations))
+def test_a_title_says_only_what_the_explanations_share(first, second, shared):
+    rows = [failure(*first), failure(*second)]
     assert title(rows, HEADER) == title(rows[::-1], HEADER) == f"conv gives wrong values{shared}"
 
 
@@ -70,8 +86,8 @@ def test_a_title_names_only_the_outputs_that_every_case_has_wrong():
 
 
 def test_without_experiments_other_explanations_are_other_findings():
-    texts = ["the kernel is flipped", "the kernel is flipped on axis 2", "the bias is added twice"]
-    rows = [wrong(text, line=f"conv x=1x1x{n} w=1x1x1") for n, text in enumerate([*texts, ""], 1)]
+    kernels = [FLIPPED, on_input("w", lambda case, w: w[..., ::-1]), TWICE_BIASED, OFFSET]
+    rows = [failure(kernel, f"{SQUARE} seed={n}") for n, kernel in enumerate(kernels)]
     assert {entry["title"]: len(entry["cases"]) for entry in group(rows, HEADER)} == {
         "conv gives wrong values: the kernel is flipped": 2,
         "conv gives wrong values: the bias is added twice": 1,

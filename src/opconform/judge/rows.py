@@ -6,7 +6,7 @@ from typing import Any, cast
 from opconform.cases.case import Case
 from opconform.judge.outcome import Lost
 from opconform.reference.arrays import is_gradient
-from opconform.results.facts import case_facts, elements
+from opconform.results.facts import case_facts
 from opconform.results.records import FAILURES, Fault, Row
 
 #: The fields that a failing row repeats from its first fault.
@@ -27,7 +27,6 @@ def new_row(case: Case, status: str, message: str = "") -> Row:
 
 def failing_row(case: Case, faults: Iterable[Fault]) -> Row:
     row = new_row(case, "")
-    row["elements"] = elements(case)
     if case.windowed and case.computable:
         row["padding"] = [list(pair) for pair in case.padding]
     return with_faults(row, faults)

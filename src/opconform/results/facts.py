@@ -17,6 +17,7 @@ def case_facts(case: Case) -> Any:
     facts: dict[str, Any] = {"op": case.op, "dtype": case.dtype, "data": case.data}
     if case.grad:
         facts["grad"] = True
+    facts["elements"] = elements(case)
     facts["features"] = " ".join(_features(case))
     if case.data == "exact" and (questions := " ".join(case.operator.asked(case))):
         facts["questions"] = questions

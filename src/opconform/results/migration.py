@@ -2,12 +2,12 @@
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from opconform.cases.syntax import parse_case
 from opconform.errors import UsageError
-from opconform.results.facts import case_facts, elements, spec_facts
-from opconform.results.records import Header, Row, failed
+from opconform.results.facts import case_facts, spec_facts
+from opconform.results.records import Header, Row
 
 
 def complete_header(header: Header) -> None:
@@ -21,25 +21,20 @@ def complete_header(header: Header) -> None:
 def complete_row(row: Row) -> Row:
     if "op" in row:
         return row
-    facts, count = _facts(row["case"])
-    added: Any = dict(facts)
-    message = row.get("message", "")
-    if failed(row):
-        added["elements"] = count
-        if index := re.match(r"\w+\[(\d+(, \d+)*)\]: expected", message):
-            added["index"] = list(map(int, index[1].split(", ")))
-        if message.startswith("computed correctly"):
-            added["computed"] = True
-    elif message.startswith("MemoryError"):
+    added, message = dict(_facts(row["case"])), row.get("message", "")
+    if index := re.match(r"\w+\[(\d+(, \d+)*)\]: expected", message):
+        added["index"] = list(map(int, index[1].split(", ")))
+    if message.startswith("computed correctly"):
+        added["computed"] = True
+    if message.startswith("MemoryError"):
         added["error"] = "MemoryError"
-    row.update(added)
+    row.update(cast(Row, added))
     return row
 
 
 @lru_cache(maxsize=1 << 17)
-def _facts(line: str) -> tuple[Any, int]:
+def _facts(line: str) -> Any:
     try:
-        case = parse_case(line)
+        return case_facts(parse_case(line))
     except UsageError:  # It is of an operator that was added to another installation.
-        return {"op": line.partition(" ")[0]}, 0
-    return case_facts(case), elements(case)
+        return {"op": line.partition(" ")[0], "elements": 0}

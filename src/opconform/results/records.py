@@ -100,7 +100,7 @@ class Row(TypedDict, total=False):
     features: str  # group=level, separated by spaces
     questions: str  # the names of those that the case puts, separated by spaces
     window: list[list[int]]  # for each axis, the numbers that `facts.WINDOW` names
-    elements: int  # in the operands of a failing case
+    elements: int  # in all of the operands
 
 
 class Finding(TypedDict):

@@ -178,10 +178,13 @@ def _mutated_objects(code: ast.AST) -> list[ast.expr]:
 
 
 def _drop_unread_constants(function: ast.FunctionDef) -> None:
+    declared = (node for node in ast.walk(function) if isinstance(node, ast.Global | ast.Nonlocal))
+    shared = {name for node in declared for name in node.names}
+
     def needed(statement: ast.stmt) -> bool:
         if not isinstance(statement, ast.Assign) or loaded(statement) - {*_PURE}:
             return True
-        return bool(stored(statement.targets) & loaded(function))
+        return bool(stored(statement.targets) & (loaded(function) | shared))
 
     function.body = list(filter(needed, function.body)) or [ast.Pass()]
 
