@@ -7,6 +7,8 @@ from opconform.cases.case import Case
 #: NumPy's names for the modes that repeat the input. JAX, MLX and ONNX use them too.
 NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
+POOLS = ("max_pool", "avg_pool")
+
 
 def last_axis_first(case: Case) -> tuple[int, ...]:
     """Before and after for the last axis, then for the one before it, as `F.pad` takes them."""
@@ -22,3 +24,43 @@ def spread_padding(case: Case) -> list[tuple[int, int]]:
 def bad_output_pad(case: Case) -> bool:
     """Whether this is an error case that only a call with an output_pad argument can refuse."""
     return case.violation is not None and case.violation.id == "E9"
+
+
+def added(case: Case) -> tuple[tuple[int, int], ...]:
+    """The padding without its negative amounts."""
+    return tuple((max(before, 0), max(after, 0)) for before, after in case.padding)
+
+
+def cropped(case: Case) -> tuple[tuple[int, int], ...]:
+    """How much the negative amounts remove from each side."""
+    return tuple((max(-before, 0), max(-after, 0)) for before, after in case.padding)
+
+
+def pool_padding(case: Case) -> tuple[tuple[int, int], ...]:
+    """For pooling that has no `ceil`: its users end the padding where the last window ends."""
+    axes = zip(case.padding, case.window.leftover, strict=True)
+    ends = tuple((before, max(after - unread, min(after, 0))) for (before, after), unread in axes)
+    return ends if case.ceil else tuple(case.padding)
+
+
+def pool_padding_name(case: Case) -> str | None:
+    """`same` or `valid`, if one says it all in TensorFlow and Keras. No average counts `same`."""
+    if case.count_pad and case.padded:
+        return None
+    if case.pad == "same":
+        return "same"
+    if not any(map(any, pool_padding(case))):
+        return "valid"
+    as_same = pool_padding(case) == case.replace(pad="same").padding
+    return "same" if case.op == "avg_pool" and as_same else None
+
+
+def skips_padding(case: Case) -> bool:
+    """Whether an average leaves padding out of its divisor, so that padding first is no use."""
+    return case.op == "avg_pool" and not case.count_pad and max(case.before + case.after) > 0
+
+
+def needs_uncounted_padding(case: Case) -> bool:
+    """Whether an average needs padding that it does not count, and that has no name."""
+    uncounted = skips_padding(case) or (case.op == "avg_pool" and any(case.overhang))
+    return uncounted and not pool_padding_name(case)

@@ -18,7 +18,7 @@ from opconform.adapters._axes import channels_first, channels_last, kernel_first
 from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
-from opconform.adapters._padding import NUMPY_MODES, bad_output_pad, spread_padding
+from opconform.adapters._padding import NUMPY_MODES, added, bad_output_pad, cropped, pool_padding, spread_padding
 from opconform.cases.case import Case
 from opconform.machine import cache_folder
 
@@ -63,10 +63,16 @@ class Jax(Adapter):
             return "JAX has no bias argument to check"
         if case.transposed and case.groups != 1 and not case.computable:
             return "JAX has no groups argument to check in a transposed convolution"
+        if case.count_pad and case.padded and any(case.overhang):
+            return "JAX has no ceil argument, and an average counts all of its padding or none"
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.bias is not None or case.pad_mode != "zeros"
+        if case.op == "pad":
+            return case.negative and case.pad_mode != "zeros"
+        if case.op == "max_pool":
+            return pool_padding(case) != case.padding
+        return case.op == "avg_pool" or case.bias is not None or case.pad_mode != "zeros"
 
     def prepare(self, case: Case) -> None:
         jax.config.update("jax_enable_x64", "float64" in case.dtypes)
@@ -142,6 +148,50 @@ class Jax(Adapter):
         )
         return _leave(case, y, bias)
 
+    def max_pool(self, case: Case, x: Any) -> Any:
+        return _leave(case, _pool(case, _enter(case, x), -jnp.inf, lax.max))
+
+    def avg_pool(self, case: Case, x: Any) -> Any:
+        """As in Flax, the divisor is the window's size, or else the window's sum over ones."""
+        sums = _pool(case, _enter(case, x), 0.0, lax.add)
+        if case.count_pad and not any(case.overhang):
+            return _leave(case, sums / case.taps)
+        counts = _pool(case, jnp.ones(_all_axes(case, case.size, 1)), 0.0, lax.add)
+        return _leave(case, (sums / counts).astype(x.dtype))
+
+    def pad(self, case: Case, x: Any) -> Any:
+        """Only `jnp.pad` has modes, and only `lax.pad` crops."""
+        x = _enter(case, x)
+        if case.pad_mode != "zeros":
+            y = jnp.pad(x, _all_axes(case, added(case), (0, 0)), NUMPY_MODES[case.pad_mode])
+            if case.negative:
+                crop = [(-before, -after, 0) for before, after in cropped(case)]
+                y = lax.pad(y, jnp.zeros((), x.dtype), _all_axes(case, crop, (0, 0, 0)))
+        elif case.negative:
+            amounts = [(before, after, 0) for before, after in case.padding]
+            y = lax.pad(x, jnp.array(case.value, x.dtype), _all_axes(case, amounts, (0, 0, 0)))
+        else:
+            y = jnp.pad(x, _all_axes(case, case.padding, (0, 0)), constant_values=case.value)
+        return _leave(case, y)
+
+
+def _pool(case: Case, x: Any, start: float, combine: Function) -> Any:
+    named = isinstance(case.pad, str) and not any(case.overhang)
+    return lax.reduce_window(
+        x,
+        start,
+        combine,
+        window_dimensions=_all_axes(case, case.kernel, 1),
+        window_strides=_all_axes(case, case.stride, 1),
+        padding=case.pad.upper() if named else _all_axes(case, pool_padding(case), (0, 0)),
+        window_dilation=_all_axes(case, case.dilation, 1),
+    )
+
+
+def _all_axes(case: Case, spatial: Any, other: Any) -> tuple[Any, ...]:
+    """A value for each axis of the data, with `other` for the batch and the channels."""
+    return (other, *spatial, other) if case.layout == "channels_last" else (other, other, *spatial)
+
 
 def _transposed_padding_name(case: Case) -> str | None:
     """The name that says it all, if there is one. VALID fills the output out to a whole stride."""
@@ -171,7 +221,7 @@ def _enter(case: Case, x: Any) -> Any:
     return x.transpose(channels_last(len(case.x))) if case.layout == "channels_last" else x
 
 
-def _leave(case: Case, y: Any, bias: Any) -> Any:
+def _leave(case: Case, y: Any, bias: Any = None) -> Any:
     if case.layout == "channels_last":
         y = y.transpose(channels_first(len(case.x)))
     if case.bias is not None:

@@ -4,6 +4,7 @@
 import sys
 from importlib import import_module
 from inspect import signature
+from math import inf
 from typing import Any
 
 # Keras can run on OpenVINO, which reports to Intel on import unless this module is missing.
@@ -14,7 +15,7 @@ import keras
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
 from opconform.adapters._keras_prelu import KerasPrelu, call_with_weights
-from opconform.adapters._padding import NUMPY_MODES
+from opconform.adapters._padding import NUMPY_MODES, POOLS, added, cropped, needs_uncounted_padding, pool_padding, pool_padding_name
 from opconform.cases.case import Case
 
 BACKEND = keras.backend.backend()
@@ -70,20 +71,26 @@ class Keras(KerasPrelu):
             return "this release's layers have no output_padding"
         if case.pad_mode not in ("zeros", *PAD_MODES):
             return f"keras.ops.pad has no {case.pad_mode} mode on {BACKEND}"
+        if case.op in POOLS and set(case.dilation) != {1}:
+            return "Keras's pooling layers have no dilation argument"
+        if needs_uncounted_padding(case):
+            return "Keras's average pooling has no ceil, and leaves out only same padding"
         return None
 
     def composed(self, case: Case) -> bool:
+        if case.op == "pad":
+            return bool(case.negative)
+        if case.op in POOLS:
+            return not pool_padding_name(case) or pool_padding(case) != case.padding
         return case.windowed and not _padding(case)
 
     def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
         x = _enter(case, x)
         w = keras.ops.transpose(w, kernel_first(len(case.w)))
         if case.pad_mode != "zeros":
-            first, last = ((0, 0), (0, 0), *case.padding), ((0, 0), *case.padding, (0, 0))
-            x = keras.ops.pad(x, first if _channels_first(case) else last, PAD_MODES[case.pad_mode])
+            x = keras.ops.pad(x, _all_axes(case, case.padding), PAD_MODES[case.pad_mode])
         elif not _padding(case):
-            pad = getattr(keras.layers, f"ZeroPadding{case.rank}D")
-            x = pad(_margins(case), data_format=_data_format(case), dtype=case.dtype)(x)
+            x = _zero_padded(case, x, case.explicit.padding)
         if _depthwise(case):
             multiplier = case.out_channels // case.groups
             w = keras.ops.reshape(w, (*case.kernel, case.groups, multiplier))
@@ -106,15 +113,56 @@ class Keras(KerasPrelu):
         layer.build(tuple(x.shape))
         y = call_with_weights(layer, x, w, bias)
         if not _padding(case):
-            crop = getattr(keras.layers, f"Cropping{case.rank}D")
-            data_format = {} if case.rank == 1 else {"data_format": _data_format(case)}
-            y = crop(_margins(case), dtype=case.dtype, **data_format)(y)
+            y = _crop(case, y, case.explicit.padding)
         return _leave(case, y)
+
+    def max_pool(self, case: Case, x: Any) -> Any:
+        x = _enter(case, x)
+        if not pool_padding_name(case):
+            x = keras.ops.pad(x, _all_axes(case, pool_padding(case)), constant_values=-inf)
+        layer = getattr(keras.layers, f"MaxPooling{case.rank}D")(**_pool_arguments(case))
+        return _leave(case, layer(x))
+
+    def avg_pool(self, case: Case, x: Any) -> Any:
+        x = _enter(case, x)
+        if not pool_padding_name(case):
+            x = _zero_padded(case, x, pool_padding(case))
+        layer = getattr(keras.layers, f"AveragePooling{case.rank}D")(**_pool_arguments(case))
+        return _leave(case, layer(x))
+
+    def pad(self, case: Case, x: Any) -> Any:
+        x = _enter(case, x)
+        if case.pad_mode != "zeros":
+            y = keras.ops.pad(x, _all_axes(case, added(case)), PAD_MODES[case.pad_mode])
+        elif case.value == 0:
+            y = _zero_padded(case, x, added(case))
+        else:
+            y = keras.ops.pad(x, _all_axes(case, added(case)), constant_values=case.value)
+        return _leave(case, _crop(case, y, cropped(case)) if case.negative else y)
+
+
+def _zero_padded(case: Case, x: Any, margins: Any) -> Any:
+    layer = getattr(keras.layers, f"ZeroPadding{case.rank}D")
+    margins = margins[0] if case.rank == 1 else margins
+    return layer(margins, data_format=_data_format(case), dtype=case.dtype)(x)
+
+
+def _crop(case: Case, x: Any, margins: Any) -> Any:
+    if case.rank == 1:
+        return keras.layers.Cropping1D(margins[0], dtype=case.dtype)(x)
+    layer = getattr(keras.layers, f"Cropping{case.rank}D")
+    return layer(margins, data_format=_data_format(case), dtype=case.dtype)(x)
+
+
+def _all_axes(case: Case, margins: Any) -> tuple[Any, ...]:
+    """The argument of `keras.ops.pad`, which has the batch and the channels too."""
+    return ((0, 0), (0, 0), *margins) if _channels_first(case) else ((0, 0), *margins, (0, 0))
 
 
 def _channels_first(case: Case) -> bool:
     """Keras has no strided tensors, so those layouts stand for its other data format."""
-    if case.transposed and case.rank == 1 and not _padding(case):
+    crops = case.negative if case.op == "pad" else case.transposed and not _padding(case)
+    if crops and case.rank == 1:
         return False  # Cropping1D takes channels last only.
     return case.layout in ("sliced", "broadcast")
 
@@ -147,11 +195,6 @@ def _depthwise(case: Case) -> bool:
     return case.depthwise and case.rank < 3 and case.computable
 
 
-def _margins(case: Case) -> Any:
-    """The argument of the padding or cropping layer."""
-    return case.explicit.padding[0] if case.rank == 1 else case.explicit.padding
-
-
 def _output_padding(case: Case) -> dict[str, Any]:
     """The argument, unless it is the default: that fills the output out to a whole stride."""
     amounts = case.explicit.output_pad
@@ -167,5 +210,15 @@ def _arguments(case: Case) -> dict[str, Any]:
         "data_format": _data_format(case),
         "dilation_rate": case.dilation,
         "use_bias": case.bias is not None,
+        "dtype": case.dtype,
+    }
+
+
+def _pool_arguments(case: Case) -> dict[str, Any]:
+    return {
+        "pool_size": case.kernel,
+        "strides": case.stride,
+        "padding": pool_padding_name(case) or "valid",
+        "data_format": _data_format(case),
         "dtype": case.dtype,
     }

@@ -19,7 +19,7 @@ from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._keras_prelu import KerasPrelu
 from opconform.adapters._onednn import onednn_settings
-from opconform.adapters._padding import bad_output_pad
+from opconform.adapters._padding import POOLS, added, bad_output_pad, cropped, needs_uncounted_padding, pool_padding, pool_padding_name
 from opconform.cases.case import Case
 
 GPUS = ("cuda", "rocm", "mps")
@@ -79,9 +79,15 @@ class TensorFlow(KerasPrelu):
             return f"tf.pad has no {case.pad_mode} mode"
         if bad_output_pad(case) and _padding(case) is None:
             return "TensorFlow has no output_pad argument to check"
+        if needs_uncounted_padding(case):
+            return "TensorFlow's average pooling has no ceil, and leaves out only SAME padding"
         return None
 
     def composed(self, case: Case) -> bool:
+        if case.op == "pad":
+            return bool(case.negative)
+        if case.op in POOLS:
+            return _pool_padding(case) is None or pool_padding(case) != case.padding
         return case.windowed and (case.bias is not None or _padding(case) is None)
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
@@ -153,6 +159,48 @@ class TensorFlow(KerasPrelu):
             y = tf.slice(y, (0, *case.before, 0), (case.batch, *case.out, case.out_channels))
         return _finish(case, y, bias)
 
+    def max_pool(self, case: Case, x: Any) -> Any:
+        return _pool(case, x)
+
+    def avg_pool(self, case: Case, x: Any) -> Any:
+        return _pool(case, x)
+
+    def pad(self, case: Case, x: Any) -> Any:
+        x = tf.transpose(x, channels_last(len(case.x)))
+        if case.pad_mode == "zeros":
+            y = tf.pad(x, ((0, 0), *added(case), (0, 0)), constant_values=case.value)
+        else:
+            y = tf.pad(x, ((0, 0), *added(case), (0, 0)), "REFLECT")
+        if case.negative:
+            start = [before for before, _ in cropped(case)]
+            y = tf.slice(y, (0, *start, 0), (case.batch, *case.out, case.out_channels))
+        return _finish(case, y)
+
+
+def _pool(case: Case, x: Any) -> Any:
+    x = tf.transpose(x, channels_last(len(case.x)))
+    padding = _pool_padding(case)
+    if padding is None:
+        fill = -np.inf if case.op == "max_pool" else 0
+        x = tf.pad(x, ((0, 0), *pool_padding(case), (0, 0)), constant_values=fill)
+        padding = "VALID"
+    if set(case.dilation) == {1}:
+        y = getattr(tf.nn, f"{case.op}{case.rank}d")(x, case.kernel, case.stride, padding)
+    else:
+        kind = "MAX" if case.op == "max_pool" else "AVG"
+        y = tf.nn.pool(x, case.kernel, kind, case.stride, padding, dilations=case.dilation)
+    return _finish(case, y)
+
+
+def _pool_padding(case: Case) -> Any:
+    """Pooling's `padding` argument that says it all, if there is one."""
+    name = pool_padding_name(case)
+    if name:
+        return name.upper()
+    if case.op == "max_pool" and case.rank < 3 and set(case.dilation) == {1}:
+        return [[0, 0], *map(list, pool_padding(case)), [0, 0]]
+    return None
+
 
 def _padding(case: Case) -> Any:
     """The `padding` argument that says it all, if there is one."""
@@ -179,7 +227,7 @@ def _depthwise(case: Case) -> bool:
     return meant or case.w_layout == "contiguous"
 
 
-def _finish(case: Case, y: Any, bias: Any) -> Any:
+def _finish(case: Case, y: Any, bias: Any = None) -> Any:
     if case.bias is not None:
         y = tf.nn.bias_add(y, bias)
     return tf.transpose(y, channels_first(len(case.x)))

@@ -13,7 +13,7 @@ from opconform.adapter import Adapter, Function
 from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
-from opconform.adapters._padding import last_axis_first
+from opconform.adapters._padding import last_axis_first, pool_padding, skips_padding
 from opconform.cases.case import Case
 
 #: A ROCm build of torch calls AMD's cards "cuda".
@@ -77,10 +77,16 @@ class Torch(Adapter):
     def unsupported(self, case: Case) -> str | None:
         if self.device == "mps" and "float64" in case.dtypes:
             return "MPS has no float64"
+        if case.op == "avg_pool" and set(case.dilation) != {1}:
+            return "torch's average pooling has no dilation argument"
+        if skips_padding(case) and not case.symmetric:
+            return "torch's average pooling leaves out only padding that is alike on both sides"
         return None
 
     def composed(self, case: Case) -> bool:
-        """torch pads both sides alike, except for a convolution's `same` with stride 1."""
+        """torch pads both sides alike, except in `F.pad` and a convolution's unstrided `same`."""
+        if case.op == "pad":
+            return False
         return not (case.explicit.symmetric or (case.op == "conv" and _named(case)))
 
     def tensor(self, array: NDArray[Any], dtype: str) -> Any:
@@ -148,6 +154,40 @@ class Torch(Adapter):
         )
         rest = [min(pair) - n for pair in reversed(pairs) for n in pair]
         return F.pad(y, rest) if any(rest) else y
+
+    def max_pool(self, case: Case, x: Any) -> Any:
+        if self.composed(case):
+            x = F.pad(x, _before_pooling(case), value=-torch.inf)
+        return getattr(F, f"max_pool{case.rank}d")(
+            x,
+            case.kernel,
+            stride=case.stride,
+            padding=0 if self.composed(case) else case.before,
+            dilation=case.dilation,
+            ceil_mode=case.ceil,
+        )
+
+    def avg_pool(self, case: Case, x: Any) -> Any:
+        if self.composed(case):
+            x = F.pad(x, _before_pooling(case))
+        return getattr(F, f"avg_pool{case.rank}d")(
+            x,
+            case.kernel,
+            stride=case.stride,
+            padding=0 if self.composed(case) else case.before,
+            ceil_mode=case.ceil,
+            count_include_pad=case.count_pad,
+        )
+
+    def pad(self, case: Case, x: Any) -> Any:
+        if case.pad_mode == "zeros":
+            return F.pad(x, last_axis_first(case), value=case.value)
+        return F.pad(x, last_axis_first(case), case.pad_mode)
+
+
+def _before_pooling(case: Case) -> tuple[int, ...]:
+    """Padding that no window reads is left off, or `ceil_mode` would start a window on it."""
+    return last_axis_first(case.replace(pad=tuple(map(min, case.padding, pool_padding(case)))))
 
 
 def _has_onednn() -> bool:
