@@ -38,9 +38,15 @@ def cropped(case: Case) -> tuple[tuple[int, int], ...]:
 
 def pool_padding(case: Case) -> tuple[tuple[int, int], ...]:
     """For pooling that has no `ceil`: its users end the padding where the last window ends."""
-    axes = zip(case.padding, case.window.leftover, strict=True)
-    ends = tuple((before, max(after - unread, min(after, 0))) for (before, after), unread in axes)
-    return ends if case.ceil else tuple(case.padding)
+    if not case.ceil:
+        return tuple(case.padding)
+    axes = zip(case.before, case.after, case.window.leftover, strict=True)
+    return tuple((a, b if b < 0 else max(b - unread, 0)) for a, b, unread in axes)
+
+
+def overhangs_crop(case: Case) -> bool:
+    """Whether a last window runs past a cropped end, which no amount of padding can say."""
+    return any(after < 0 < over for after, over in zip(case.after, case.overhang, strict=True))
 
 
 def pool_padding_name(case: Case) -> str | None:

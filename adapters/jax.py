@@ -18,7 +18,15 @@ from opconform.adapters._axes import channels_first, channels_last, kernel_first
 from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
-from opconform.adapters._padding import NUMPY_MODES, added, bad_output_pad, cropped, pool_padding, spread_padding
+from opconform.adapters._padding import (
+    NUMPY_MODES,
+    added,
+    bad_output_pad,
+    cropped,
+    overhangs_crop,
+    pool_padding,
+    spread_padding,
+)
 from opconform.cases.case import Case
 from opconform.machine import cache_folder
 
@@ -65,13 +73,15 @@ class Jax(Adapter):
             return "JAX has no groups argument to check in a transposed convolution"
         if case.count_pad and case.padded and any(case.overhang):
             return "JAX has no ceil argument, and an average counts all of its padding or none"
+        if case.ceil and overhangs_crop(case):
+            return "JAX has no ceil argument, and one amount cannot both crop and pad"
         return None
 
     def composed(self, case: Case) -> bool:
         if case.op == "pad":
-            return case.negative and case.pad_mode != "zeros"
+            return bool(case.negative and case.pad_mode != "zeros")
         if case.op == "max_pool":
-            return pool_padding(case) != case.padding
+            return bool(pool_padding(case) != case.padding)
         return case.op == "avg_pool" or case.bias is not None or case.pad_mode != "zeros"
 
     def prepare(self, case: Case) -> None:

@@ -15,7 +15,16 @@ import keras
 from opconform.adapter import Adapter, Function
 from opconform.adapters._axes import channels_first, channels_last, kernel_first
 from opconform.adapters._keras_prelu import KerasPrelu, call_with_weights
-from opconform.adapters._padding import NUMPY_MODES, POOLS, added, cropped, needs_uncounted_padding, pool_padding, pool_padding_name
+from opconform.adapters._padding import (
+    NUMPY_MODES,
+    POOLS,
+    added,
+    cropped,
+    needs_uncounted_padding,
+    overhangs_crop,
+    pool_padding,
+    pool_padding_name,
+)
 from opconform.cases.case import Case
 
 BACKEND = keras.backend.backend()
@@ -75,6 +84,8 @@ class Keras(KerasPrelu):
             return "Keras's pooling layers have no dilation argument"
         if needs_uncounted_padding(case):
             return "Keras's average pooling has no ceil, and leaves out only same padding"
+        if case.ceil and overhangs_crop(case):
+            return "Keras has no ceil argument, and one amount cannot both crop and pad"
         return None
 
     def composed(self, case: Case) -> bool:

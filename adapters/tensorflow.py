@@ -19,7 +19,15 @@ from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._keras_prelu import KerasPrelu
 from opconform.adapters._onednn import onednn_settings
-from opconform.adapters._padding import POOLS, added, bad_output_pad, cropped, needs_uncounted_padding, pool_padding, pool_padding_name
+from opconform.adapters._padding import (
+    POOLS,
+    added,
+    bad_output_pad,
+    cropped,
+    needs_uncounted_padding,
+    pool_padding,
+    pool_padding_name,
+)
 from opconform.cases.case import Case
 
 GPUS = ("cuda", "rocm", "mps")
