@@ -14,7 +14,6 @@ from opconform.suites.operators.conv.draws import classic
 PROFILES = ("smoke", "standard", "full")
 CASES = Path(__file__).parent / "cases"
 GENERATED = CASES / "generated"
-SMOKE_CALLS = 20
 FULL_CLASSICS = 2000
 
 
@@ -23,8 +22,8 @@ def profile(name: str) -> list[str]:
     if name not in PROFILES:
         raise unknown("profile", name, PROFILES)
     lines = [*sources(), *_read("smoke")]
-    for op in FAMILIES:
-        lines += with_data(_read(op, GENERATED)[:SMOKE_CALLS])
+    for op, family in FAMILIES.items():
+        lines += with_data(_read(op, GENERATED)[: family.smoke_calls])
     if name != "smoke":
         for file in (*(f"{op}-boundaries" for op in FAMILIES), "grid"):
             lines += _read(file, GENERATED)

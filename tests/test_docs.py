@@ -26,7 +26,7 @@ from opconform.cli import app
 from opconform.engine import registry
 from opconform.judge.deviations import Deviation, read_deviations
 from opconform.reference.operators import OPERATORS
-from opconform.results.records import ADAPTER_ERROR, FAILURES, End, Header, Row
+from opconform.results.records import ADAPTER_ERROR, FAILURES, End, Fault, Header, Row
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,7 +52,12 @@ def test_links_lead_somewhere(page):
 
 def test_every_name_is_documented():
     for page, names in {
-        "results": [*Row.__annotations__, *Header.__annotations__, *End.__annotations__],
+        "results": [
+            *Row.__annotations__,
+            *Fault.__annotations__,
+            *Header.__annotations__,
+            *End.__annotations__,
+        ],
         "deviations": [*Deviation.__annotations__, *FACTS],
         "cases": [*chain(*LINE_KEYS.values()), *DATA, *DTYPES, *LAYOUTS],
         "judging": [*FAILURES, ADAPTER_ERROR],

@@ -4,9 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
+import numpy
 import pytest
 
 from opconform import load_results
@@ -21,6 +21,29 @@ class Faulty(NumPy):
         y = super().leaky_relu(case, x)
         return abs(y) + 1 if case.options["alpha"] < 0 and case.rank else y
 """
+TWO_RESULTS = """
+from opconform.reference.operators.leaky_relu import LeakyReLU
+
+class OPERATOR(LeakyReLU):
+    result_names = ("y", "rest")
+
+    def terms(self, call):
+        return super().terms(call) | {"rest": 2}
+
+    def evaluate(self, call, inputs):
+        values = super().evaluate(call, inputs)
+        return values | {"rest": inputs["x"] - values["y"]}
+"""
+HALVES = """
+from opconform.adapters.numpy import NumPy
+
+class Halves(NumPy):
+    halves_backward = NumPy.leaky_relu_backward
+
+    def halves(self, case, x):
+        y = self.leaky_relu(case, x)
+        return y, x - y + case.seed
+"""
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +57,10 @@ def folder(tmp_path_factory):
     for path in (example := ROOT / "examples" / "new_operator").rglob("*.py"):
         assert not (package / path.relative_to(example)).exists()
         shutil.copy(path, package / path.relative_to(example))
+    (package / "reference/operators/halves.py").write_text(TWO_RESULTS)
+    (package / "suites/operators/halves.py").write_text("from .leaky_relu import FAMILY")
+    for name in ("halves", "halves-boundaries"):
+        (package / f"suites/cases/generated/{name}.cases").touch()
     (folder / "faulty.py").write_text(FAULTY)
     # A bare environment sees the copy and the dependencies, but not an editable install's hook.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
@@ -42,7 +69,7 @@ def folder(tmp_path_factory):
 
 
 def python(folder, *arguments, status=0):
-    path = f"{folder / 'site'}{os.pathsep}{sysconfig.get_path('purelib')}"
+    path = f"{folder / 'site'}{os.pathsep}{Path(numpy.__file__).parents[1]}"
     done = subprocess.run(
         [folder / "env/bin/python", *arguments],
         cwd=folder,
@@ -90,3 +117,14 @@ opconform.assert_conforms("leaky_relu", np.float32([-2, 4]), x, alpha=0.5)
     opconform(folder, "export", "--cases", "one.cases", "--out", "vectors")
     assert '"arguments": {"alpha": 0.5}' in (folder / "vectors" / "manifest.json").read_text()
     assert "leaky_relu left no output" in opconform(folder, "verify", "vectors", status=1)
+
+
+@pytest.mark.parametrize("keys", ["", "grad=yes"])
+def test_each_result_of_a_forward_pass_has_its_own_verdict(folder, keys):
+    (folder / "halves.py").write_text(HALVES)
+    opconform(folder, "check", f"halves x=9 {keys}", "--backend", "halves.py")
+    wrong = (f"halves x=9 {keys} seed=1", "--backend", "halves.py")
+    told = opconform(folder, "check", *wrong, status=1)
+    assert "every element of rest is wrong" in told
+    assert "right:     y" in told
+    assert "rest: actual" in python(folder, "-c", opconform(folder, "repro", *wrong), status=1)

@@ -300,3 +300,20 @@ def test_every_view_fits_a_phone_and_follows_dark_mode(visit):
     assert page.evaluate(background) != light
     for view in (*VIEWS, "case"):
         assert visit(view=view, case=FLIPPED).evaluate("document.body.scrollWidth") <= 360, view
+
+
+def test_pooling_gets_its_window_its_features_and_its_conventions(browser, cli, tmp_path):
+    line = "max_pool x=1x1x6x7 kernel=3 stride=2 pad=same"
+    source = "from opconform import Adapter, reference\nclass Mine(Adapter):\n"
+    source += "    max_pool = lambda _, c, x: reference.max_pool(x, 3, 2, 'same').astype(c.dtype)"
+    (tmp_path / "mine.py").write_text(source)
+    cli("check", line, "--backend", "mine.py", "--out", "out", status=0)
+    page, address = browser.new_page(), (tmp_path / "out" / "report.html").as_uri()
+    page.goto(f"{address}#{urlencode({'view': 'case', 'case': line})}")
+    expect(page.locator(".windows figcaption")).to_contain_text("0:1, 1:1 (before:after). 3 × 4")
+    page.get_by_role("link", name="Matrix").click()
+    for text in ("max_pool", "Clauses: Maximum pooling", "same"):
+        expect(page.locator("th").get_by_text(text, exact=True)).to_be_visible()
+    page.get_by_role("link", name="Conventions").click()
+    card = page.locator("article", has_text="Pooling: pad=same")
+    expect(card.locator("dt")).to_have_text(["The odd element goes after"])

@@ -90,7 +90,7 @@ def test_without_experiments_other_explanations_are_other_findings():
     rows = [failure(kernel, f"{SQUARE} seed={n}") for n, kernel in enumerate(kernels)]
     assert {entry["title"]: len(entry["cases"]) for entry in group(rows, HEADER)} == {
         "conv gives wrong values: the kernel is flipped": 2,
-        "conv gives wrong values: the bias is added twice": 1,
+        "conv gives wrong values: the bias is added twice; every element of y is wrong": 1,
         "conv gives wrong values": 1,
     }
 

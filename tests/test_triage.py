@@ -117,3 +117,24 @@ def test_tf32_on_a_gpu_is_one_finding_and_hides_no_other(tmp_path):
     assert sorted(precision["cases"]) == sorted(lines[1::2])
     assert "bits of precision" in precision["title"]
     assert indexing["cases"] == [f"{lines[0]} stride=2"]
+
+
+POOLING = """
+from opconform import Adapter, reference
+
+class Mine(Adapter):
+    def avg_pool(self, case, x):
+        counted = case.count_pad or case.ceil
+        window = (case.kernel, case.stride, case.pad, case.dilation, case.ceil)
+        return reference.avg_pool(x, *window, counted).astype(case.dtype)
+"""
+
+
+def test_a_pooling_fault_is_shrunk_along_its_own_keys(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(POOLING)
+    line = "avg_pool x=3x5x9x8 kernel=3x4 stride=2,3 pad=1 dilation=1,2 ceil=yes dtype=float16"
+    told = cli("check", line, "--backend", "mine.py", "--shrink", status=1).stdout
+    assert "the divisor counts the padding" in told
+    smallest = parse_case(told.partition("smallest:")[2].splitlines()[0])
+    assert (smallest.x[:2], smallest.kernel, smallest.ceil) == ((1, 1), (2,), True)
+    assert "padding, ceil=yes" in told.partition("needs:")[2]

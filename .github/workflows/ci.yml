@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [lint, types, unit]
+        env: [lint, types, unit, unit-others]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

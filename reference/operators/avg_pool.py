@@ -30,8 +30,9 @@ PADDING_COUNTED = clause(
     ONNX)
 OVERHANG = clause(
     "A4", "The divisor under ceil",
-    "The part of a last window that runs past the padding is never counted.",
-    "ONNX's node cases for AveragePool, and PyTorch's avg_pool")
+    "The part of a last window that runs past the padding is never counted. ONNX's Python "
+    "evaluator, and one node case made with it, count it under count_pad.",
+    "PyTorch's avg_pool and ONNX Runtime's AveragePool; ONNX's text counts only padding")
 GRADIENT = clause(
     "A5", "Average pooling's gradient",
     "Each input element gets dy over the divisor from every window that holds it.", CALCULUS)

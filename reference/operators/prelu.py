@@ -24,7 +24,7 @@ clause = topic("PReLU")
 # fmt: off
 FORMULA = clause(
     "P1", "PReLU formula",
-    "y = max(0, x) + w * min(0, x), for slopes of any sign and size. The page prints "
+    "y = max(0, x) + w * min(0, x), for slopes of any sign and size. MindSpore's page prints "
     "max(0, x) + min(0, w * x), which contradicts its own example when w is negative.", PAPER)
 CHANNEL = clause(
     "P2", "One slope per channel",
@@ -58,7 +58,8 @@ ASCEND = clause(
     "ValueError if x is 0-D or 1-D, on Ascend only.", PAGE, raises="ValueError")
 BAD_WEIGHT_LENGTH = clause(
     "P12", "Error: weight length",
-    "A weight whose length is neither 1 nor C is refused. The page names no exception type.", PAGE)
+    "A weight whose length is neither 1 nor C is refused. MindSpore's page names no exception "
+    "type.", PAGE)
 GRADIENT = clause(
     "P13", "PReLU gradients",
     "dx is dy where x > 0 and w * dy where x < 0; dw sums dy * min(0, x) over each slope's "

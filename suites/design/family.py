@@ -27,6 +27,8 @@ class Family(ABC):
 
     #: Calls drawn for `standard`. JAX compiles every one, which is what limits them.
     standard_calls: ClassVar[int] = 100
+    #: How many of those are in `smoke` too.
+    smoke_calls: ClassVar[int] = 20
     #: Further calls drawn for `full`.
     full_calls: ClassVar[int] = 1000
     #: Its weight among the operators that `hunt` draws.

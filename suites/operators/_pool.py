@@ -31,7 +31,7 @@ CLASSIC_WINDOWS = (
 
 
 class PoolFamily(WindowFamily):
-    standard_calls, full_calls, hunt_weight = 420, 4000, 1.2
+    smoke_calls, standard_calls, full_calls, hunt_weight = 6, 420, 4000, 1.2
     plain_calls = (
         "x=2x3x5 kernel=3",
         "x=2x3x5x6 kernel=3x2 stride=2",

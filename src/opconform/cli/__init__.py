@@ -11,8 +11,9 @@ from opconform.cli import catalogue, encoding, models, reporting, running, triag
 from opconform.errors import BackendError, UsageError
 
 app = typer.Typer(
-    help="A conformance suite for PReLU and convolution.\n\n"
-    "Exit status: 0 nothing unexpected, 1 unexpected findings, 2 could not run.",
+    help="A conformance suite for PReLU, convolution and pooling.\n\n"
+    "Exit status: 0 all was checked and nothing new is wrong, 1 findings (for `check` and `model`, "
+    "known ones too), 2 something could not be checked.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
