@@ -97,7 +97,7 @@ def compare(old: Merged, new: Merged) -> Diff:
         else:
             diff.notes.append(f"New: {after.name} has nothing to compare with.")
             if after.counts["unexpected"]:
-                diff.pairs.append(_pair(_vacant(after), after))
+                diff.pairs.append(_pair(_without_rows(after), after))
     accounted = [pair.old for pair in diff.pairs if len(pair.old.table)]
     for before in reversed(olds):  # The highest version first.
         if any(before is column for column in accounted):
@@ -105,7 +105,7 @@ def compare(old: Merged, new: Merged) -> Diff:
         if outdated(before, accounted):
             diff.notes.append(f"Old: {before.name} is not compared.")
         else:  # It has gone, and so loses all its coverage.
-            diff.pairs.append(_pair(before, _vacant(before)))
+            diff.pairs.append(_pair(before, _without_rows(before)))
             accounted.append(before)
     if not any(pair.compared for pair in diff.pairs):
         sides = (", ".join(column.name for column in merged.columns) for merged in (old, new))
@@ -115,7 +115,7 @@ def compare(old: Merged, new: Merged) -> Diff:
     return diff
 
 
-def _vacant(column: Column) -> Column:
+def _without_rows(column: Column) -> Column:
     header = Header(backend=column.header["backend"], device=column.header["device"], id="")
     return Column([Run(header)], column.table.iloc[:0].copy())
 

@@ -20,7 +20,7 @@ OWN_PROFILES = {"smoke", "standard", "full"}
 def problems(column: "Column") -> Iterator[str]:
     """The reasons why the column is incomplete."""
     for run in column.runs:
-        if "stopped" in run.end and not _made_good(run, column):
+        if "stopped" in run.end and not _repeated_in_full(run, column):
             done, planned = len(column.cases_of(run)), run.header.get("planned")
             progress = f" ({done:,} of {planned:,} checks done)" if done and planned else ""
             yield run.end["stopped"] + progress
@@ -43,7 +43,7 @@ def _runs_after(run: Run, column: "Column") -> list[Run]:
     return column.runs[column.runs.index(run) + 1 :]
 
 
-def _made_good(run: Run, column: "Column") -> bool:
+def _repeated_in_full(run: Run, column: "Column") -> bool:
     """Whether later runs repeated all that a stopped run did, and finished as much work."""
     later = [other for other in _runs_after(run, column) if "stopped" not in other.end]
     if not repeatable(run):
@@ -191,8 +191,8 @@ def notes(column: "Column") -> Iterator[str]:
     if not column.shown_runs:
         return
     *others, last = column.shown_runs
-    fellows = [run for run in column.latest_round if _fellow_shards(run, last)]
-    apart = (run for run in others if not (run in fellows or _awaits_rerun(run, column)))
+    siblings = [run for run in column.latest_round if _shards_of_one_run(run, last)]
+    apart = (run for run in others if not (run in siblings or _awaits_rerun(run, column)))
     if len(rows := _not_rerun(column, apart)):
         shown = _shown_from_earlier(column, rows, "not rerun")
         yield f"{column.name} joins runs of different cases: {shown}."
@@ -204,6 +204,6 @@ def notes(column: "Column") -> Iterator[str]:
             yield f"The shards of {column.name} differ in {key}: {'; '.join(used)}."
 
 
-def _fellow_shards(*runs: Run) -> bool:
+def _shards_of_one_run(*runs: Run) -> bool:
     headers = [run.header for run in runs]
     return all("shard" in h for h in headers) and len({h.get("profile") for h in headers}) == 1

@@ -23,10 +23,10 @@ class Stored(NamedTuple):
 
 
 #: The runs of one column, oldest first.
-Group = list[Stored]
+ColumnRuns = list[Stored]
 
 
-class Setup(NamedTuple):
+class Tested(NamedTuple):
     """All that a header says about what was tested. Runs that share it replace each other."""
 
     backend: str
@@ -59,8 +59,8 @@ def settings_changed(old: Header, new: Header) -> list[str]:
     return [key for key in before.keys() & after.keys() if before[key] != after[key]]
 
 
-def setup_of(header: Header) -> Setup:
-    return Setup(
+def setup_of(header: Header) -> Tested:
+    return Tested(
         header["backend"],
         header["device"],
         header.get("version"),
@@ -78,11 +78,11 @@ def version_order(version: str) -> tuple[Any, ...]:
         return 0, re.sub(r"\d+", lambda digits: digits[0].zfill(12), version)
 
 
-def group_runs(runs: Sequence[Stored]) -> list[Group]:
+def group_runs(runs: Sequence[Stored]) -> list[ColumnRuns]:
     """The columns, by backend, device and version."""
     ordered = sorted(runs, key=_started)
     _locate_adapters([stored.run.header for stored in ordered])
-    by_setup: dict[Setup, Group] = defaultdict(list)
+    by_setup: dict[Tested, ColumnRuns] = defaultdict(list)
     for stored in ordered:
         setup = setup_of(stored.run.header)
         if len(stored.table):  # A failure to start is history once the backend has run.
@@ -100,13 +100,13 @@ def _started(stored: Stored) -> str:
     return stored.run.header.get("started", "")
 
 
-def _column_order(group: Group) -> tuple[Any, ...]:
+def _column_order(group: ColumnRuns) -> tuple[Any, ...]:
     setup = setup_of(group[-1].run.header)
     version = version_order(setup.version or "")
     return setup.backend, setup.device, version, setup.adapter, setup.settings, setup.machine
 
 
-def _failed_start_of(earlier: Setup, later: Setup) -> bool:
+def _failed_start_of(earlier: Tested, later: Tested) -> bool:
     same = (earlier.backend, earlier.device) == (later.backend, later.device)
     return same and earlier.version is None and earlier.adapter in ("", later.adapter)
 
@@ -123,9 +123,11 @@ def _locate_adapters(headers: list[Header]) -> None:
             (header["adapter"],) = places
 
 
-def _join_shards(groups: list[Group], likeness: Callable[[Setup], Setup]) -> list[Group]:
+def _join_shards(
+    groups: list[ColumnRuns], likeness: Callable[[Tested], Tested]
+) -> list[ColumnRuns]:
     """Shards of one adapter's source make one run, from whichever checkouts and machines."""
-    joined: dict[Hashable, list[Group]] = defaultdict(list)
+    joined: dict[Hashable, list[ColumnRuns]] = defaultdict(list)
     for group in groups:
         headers = [stored.run.header for stored in group]
         splits = frozenset(
@@ -141,7 +143,7 @@ def _join_shards(groups: list[Group], likeness: Callable[[Setup], Setup]) -> lis
     return [group for alike in joined.values() for group in alike]
 
 
-def _complement(first: Group, second: Group) -> bool:
+def _complement(first: ColumnRuns, second: ColumnRuns) -> bool:
     """Whether no shard was finished in both, and they agree where a stopped one was repeated."""
     ours, theirs = (
         {s.run.header["shard"] for s in group if "stopped" not in s.run.end}

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from opconform.reports import gaps
 from opconform.reports.column import Column
-from opconform.reports.identity import Group, Stored, group_runs, variants
+from opconform.reports.identity import ColumnRuns, Stored, group_runs, variants
 from opconform.results.records import CitedClause, Row, Run, failed
 from opconform.results.store import read_runs
 
@@ -92,7 +92,7 @@ def merge_runs(sources: Iterable[Path]) -> Merged:
     return Merged(list(map(_column, groups, names)))
 
 
-def _column(group: Group, variant: str) -> Column:
+def _column(group: ColumnRuns, variant: str) -> Column:
     tables = [stored.table for stored in group]
     history = pd.concat(tables, ignore_index=True) if tables[1:] else tables[0]
     return Column([stored.run for stored in group], history, variant)

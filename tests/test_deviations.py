@@ -88,6 +88,12 @@ def test_an_entry_excuses_only_what_it_says(tmp_path, narrowing, its_own, other,
     assert note in first["unexcused"] if note else "unexcused" not in first
 
 
+def test_a_stray_access_may_crash_where_its_example_gives_junk(tmp_path):
+    stray = ENTRY | {"status": ["wrong_value", "crash"], "corrupts_memory": True}
+    assert examined(entries(tmp_path, stray), [{"status": "crash"}], [{}])["known"] == "a"
+    assert "known" not in examined(entries(tmp_path, stray), [{"status": "crash"}], [])
+
+
 @pytest.mark.parametrize(
     ("change", "example", "note"),
     [

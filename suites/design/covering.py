@@ -34,7 +34,7 @@ def count_combinations(levels: Any, strength: int) -> int:
 
 
 def choose(candidates: Sequence[Case], count: int) -> list[Case]:
-    """Take the candidates in heats, and from each the one that adds the most rare triples.
+    """From each run of candidates, take the one that adds the most rare triples.
 
     A triple still counts, at a quarter of the weight, each time that it is covered again: one case
     can meet a fault's conditions and still hide it.
@@ -42,9 +42,9 @@ def choose(candidates: Sequence[Case], count: int) -> list[Case]:
     levels = levels_of(candidates)
     groups = _feature_groups(levels, 3)
     worth = np.ones(len(groups) * LEVELS**3, np.float32)
-    heat, chosen = len(candidates) // count, []
-    for start in range(0, heat * count, heat):
-        triples = _combinations(levels[start : start + heat], groups)
+    size, chosen = len(candidates) // count, []
+    for start in range(0, size * count, size):
+        triples = _combinations(levels[start : start + size], groups)
         winner = int(worth[triples].sum(axis=1, dtype=float).argmax())
         worth[triples[winner]] /= 4
         chosen.append(candidates[start + winner])

@@ -56,8 +56,8 @@ def condition(text: str) -> Callable[[Case], bool]:
     }
     if taken := loop_variables & {*_free_names(tree), "case", "counted"}:
         raise UsageError(f"the name {min(taken)!r} is taken: give the loop variable another")
-    if strangers := facts - set(FACTS):
-        raise unknown("name", min(strangers), FACTS)
+    if unknown_names := facts - set(FACTS):
+        raise unknown("name", min(unknown_names), FACTS)
     if not facts:
         raise UsageError(f"the condition {text!r} says nothing about the case")
     for node in nodes:

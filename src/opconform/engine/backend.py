@@ -144,8 +144,10 @@ class Backend:
             if self._pipe.closed:
                 raise BackendError(f"{self.name} has been closed") from None
             self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - 2000, 0))
-            fate = processes.describe_exit(self._host.wait(), self._stderr.read())
-            raise BackendError(f"the process that imports the adapter {self.spec} {fate}") from None
+            ending = processes.describe_exit(self._host.wait(), self._stderr.read())
+            raise BackendError(
+                f"the process that imports the adapter {self.spec} {ending}"
+            ) from None
 
     def _receive(self) -> Any:
         reply = self._pipe.recv()

@@ -25,7 +25,7 @@ from opconform.results.records import ADAPTER_ERROR, INTERNAL_ERROR, Header, Row
 _LIST_HINT = "; this case passes a list for a tensor: hand it on, or declare the case unsupported"
 
 
-class Input(NamedTuple):
+class LaidOut(NamedTuple):
     tensor: Any
     #: The tensor that it is a view of, gaps and all, and what that must still hold after the call.
     storage: Any
@@ -149,7 +149,7 @@ class Checker:
         modified = tuple(name for name in inputs if self._changed(inputs[name], values[name]))
         return Returned(arrays, dtypes, modified, misplaced=misplaced)
 
-    def _changed(self, given: Input, values: Array) -> bool:
+    def _changed(self, given: LaidOut, values: Array) -> bool:
         """A view may be a copy, so its storage is read as well, where that has gaps."""
         pairs = [(given.tensor, values)]
         if given.stored.size > values.size:
@@ -179,15 +179,15 @@ class Checker:
         return self._compiled[key]
 
 
-def make_input(adapter: Adapter, case: Case, name: str, values: Array) -> Input:
+def make_input(adapter: Adapter, case: Case, name: str, values: Array) -> LaidOut:
     if case.is_list(name):
-        return Input(values.tolist(), None, values)
+        return LaidOut(values.tolist(), None, values)
     _, dtype = tensors_of(case)[name]
     if (layout := layout_of(case, name, adapter.strided)) == "contiguous":
-        return Input(adapter.tensor(carrier(values, dtype), dtype), None, values)
+        return LaidOut(adapter.tensor(carrier(values, dtype), dtype), None, values)
     stored, strides, offset = lay_out(values, layout)
     storage = adapter.tensor(carrier(stored, dtype), dtype)
-    return Input(adapter.view(storage, values.shape, strides, offset), storage, stored)
+    return LaidOut(adapter.view(storage, values.shape, strides, offset), storage, stored)
 
 
 def _name_results(case: Case, results: Any) -> dict[str, Any]:

@@ -22,8 +22,8 @@ from opconform.results.records import (
 )
 from opconform.results.store import Writer
 
-#: A backend whose first checks all end like this is hopeless, if many more are to come.
-HOPELESS = {"crash": 20, "timeout": 4, ADAPTER_ERROR: 20, INTERNAL_ERROR: 20}
+#: A run stops once this many checks have ended so and none otherwise, if MANY are still to come.
+STOP_AFTER = {"crash": 20, "timeout": 4, ADAPTER_ERROR: 20, INTERNAL_ERROR: 20}
 MANY = 100
 #: Raise it when a sound change of ours can alter verdicts, so that `diff` blames no backend.
 RULES = 2
@@ -59,7 +59,7 @@ class Recorder:
             self._suspects.pop(row["case"], None)
         self.run.rows += rows
         # A known crash or hang says nothing about the backend's health, either way.
-        telling = (row for row in rows if "known" not in row or row["status"] not in HOPELESS)
+        telling = (row for row in rows if "known" not in row or row["status"] not in STOP_AFTER)
         self._seen.update(row["status"] for row in telling)
         self._failed = self._failed or any(map(unexpected, rows))
         if self._writer:
@@ -79,8 +79,8 @@ class Recorder:
         remaining = planned - len(self.run.rows) if planned else inf  # A hunt plans no end.
         if self.plan.stop_at_first and self._failed and remaining:
             return "stopped at the first unexpected failure"
-        if remaining > MANY and self._seen.keys() <= {*HOPELESS, "unsupported"}:
-            for status, limit in HOPELESS.items():
+        if remaining > MANY and self._seen.keys() <= {*STOP_AFTER, "unsupported"}:
+            for status, limit in STOP_AFTER.items():
                 if (count := self._seen[status]) >= limit:
                     return f"stopped early: every check so far ended in {status} ({count} of them)"
         return ""

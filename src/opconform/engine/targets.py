@@ -39,8 +39,8 @@ def open_targets(plan: Plan, stack: ExitStack) -> Iterator[Target]:
         except BackendError as error:
             backends[spec] = error
     names = Counter(backend.name for backend in backends.values() if isinstance(backend, Backend))
-    if twins := [name for name, count in names.items() if count > 1]:
-        raise UsageError(f"two backends are called {twins[0]}: rename one, or run them apart")
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise UsageError(f"two backends are called {repeated[0]}: rename one, or run them apart")
     offered = set()
     for spec, backend in backends.items():
         for target in _targets(spec, backend, plan):

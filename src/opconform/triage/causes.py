@@ -7,7 +7,7 @@ from opconform.reference.clauses import Clause
 from opconform.results.findings import claim, diagnosis, simplicity
 from opconform.results.records import Row, faults
 from opconform.triage import traits
-from opconform.triage.experiments import Doubt, Group, one_cause, take_away
+from opconform.triage.experiments import Group, Removal, one_cause, take_away
 from opconform.triage.shrinking import Shrinker
 from opconform.triage.trials import NoMoreTrials, Trials, case_of
 
@@ -23,7 +23,7 @@ class Cause:
     shrunk: list[Row]  # each failure that was shrunk, and what it became
     variants: list[frozenset[str]] = field(default_factory=list)  # what each smallest case needs
     proven: list[Row] = field(default_factory=list)  # failures that no other cause is seen in
-    tested: dict[str, Doubt] = field(default_factory=dict)  # by case line
+    tested: dict[str, Removal] = field(default_factory=dict)  # by case line
     _fits: dict[str, bool] = field(default_factory=dict)
 
     def fits(self, row: Row) -> bool:
@@ -69,8 +69,8 @@ def _unambiguous(row: Row) -> bool:
     return bool(claim(row)) and not faults(row)[0].get("variants", [])[1:]
 
 
-class Inquiry:
-    """`discover` and `test` each take one step, and `home` goes by what is known so far."""
+class CauseSearch:
+    """`discover` and `test` each take one step, and `best_fit` goes by what is known so far."""
 
     def __init__(self, rows: list[Row], trials: Trials) -> None:
         self.trials = trials
@@ -105,7 +105,7 @@ class Inquiry:
         """Test some of the failures that a cause fits, if any are waiting."""
         return sum(map(self._test, self.causes)) > 0
 
-    def home(self, row: Row) -> Cause | None:
+    def best_fit(self, row: Row) -> Cause | None:
         """The cause that the experiments leave in least doubt. A failure may have several."""
 
         def plausible(cause: Cause) -> bool:
@@ -115,7 +115,7 @@ class Inquiry:
             return all(map(self._explained, test.remainders[:1]))
 
         def doubt(cause: Cause) -> tuple[float, ...]:
-            test = cause.tested.get(row["case"], Doubt())
+            test = cause.tested.get(row["case"], Removal())
             unproven = (bool(test.remainders), cause.needs is None, not cause.proven)
             return *unproven, test.share, -len(cause.needs or ())
 
@@ -125,7 +125,7 @@ class Inquiry:
 
     def remainders(self, row: Row) -> list[Row]:
         """What still failed when some cause's needs were taken away from this failure."""
-        tests = (cause.tested.get(row["case"], Doubt()) for cause in self.causes)
+        tests = (cause.tested.get(row["case"], Removal()) for cause in self.causes)
         return [remainder for doubt in tests for remainder in doubt.remainders]
 
     def _explained(self, row: Row) -> bool:

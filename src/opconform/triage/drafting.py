@@ -26,7 +26,7 @@ from opconform.triage.trials import case_of
 MESSAGE_LENGTH = 120
 
 
-class Sighting(NamedTuple):
+class SeenFault(NamedTuple):
     row: Row
     fault: Fault
 
@@ -47,7 +47,7 @@ class Draft:
 
     title: str
     when: str  # "" if no experiment has found what the cause needs
-    sightings: list[Sighting] = field(default_factory=list)
+    seen: list[SeenFault] = field(default_factory=list)
 
 
 def append_drafts(runs: Iterable[Run], path: Path) -> int:
@@ -72,9 +72,9 @@ def append_drafts(runs: Iterable[Run], path: Path) -> int:
 def _entries(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each with a comment for its reviewer."""
     drafts = _drafts(run)
-    everything = [sighting for draft in drafts for sighting in draft.sightings]
+    everything = [item for draft in drafts for item in draft.seen]
     for draft in drafts:
-        checks = counted(len({row["case"] for row, _ in draft.sightings}), "check")
+        checks = counted(len({row["case"] for row, _ in draft.seen}), "check")
         yield f"{draft.title} ({checks})", _entry(draft, run.header, everything)
 
 
@@ -86,34 +86,34 @@ def _drafts(run: Run) -> list[Draft]:
         note = f"{finding['title']}, as in `{finding['smallest']['case']}`"
         drafts.append(draft := Draft(note, finding["when"] if finding.get("needs") else ""))
         for row in map(rows.__getitem__, finding["cases"]):
-            first, *others = (Sighting(row, f) for f in faults(row) if "known" not in f)
-            draft.sightings.append(first)
-            later += [(draft, sighting) for sighting in others]
+            first, *others = (SeenFault(row, f) for f in faults(row) if "known" not in f)
+            draft.seen.append(first)
+            later += [(draft, item) for item in others]
 
-    firsts = [draft.sightings[0] for draft in drafts]
+    firsts = [draft.seen[0] for draft in drafts]
     entries = [_as_deviation(_entry(draft, run.header, [])) for draft in drafts]
-    left: dict[object, list[Sighting]] = defaultdict(list)
-    for draft, sighting in later:
-        case, fault = case_of(sighting.row), sighting.fault
+    left: dict[object, list[SeenFault]] = defaultdict(list)
+    for draft, item in later:
+        case, fault = case_of(item.row), item.fault
         excusing = (
             other
             for other, entry, first in zip(drafts, entries, firsts, strict=True)
-            if first.manner == sighting.manner
+            if first.manner == item.manner
             if entry.concerns(case, fault) and not entry.mismatch(fault)
         )
-        alike = draft if sighting.manner == draft.sightings[0].manner else None
-        home = next(excusing, alike)
-        (home.sightings if home else left[kind(sighting.alone)]).append(sighting)
-    for sightings in left.values():
-        drafts.append(Draft(title([s.alone for s in sightings], run.header), "", sightings))
+        alike = draft if item.manner == draft.seen[0].manner else None
+        draft_for_it = next(excusing, alike)
+        (draft_for_it.seen if draft_for_it else left[kind(item.alone)]).append(item)
+    for seen in left.values():
+        drafts.append(Draft(title([s.alone for s in seen], run.header), "", seen))
     return drafts
 
 
-def _entry(draft: Draft, header: Header, everything: list[Sighting]) -> dict[str, Any]:
+def _entry(draft: Draft, header: Header, everything: list[SeenFault]) -> dict[str, Any]:
     """As narrow as the faults allow. The empty reason keeps it from loading until reviewed."""
     backend, device = header["backend"], header["device"]
-    rows = {row["case"]: row for row, _ in draft.sightings}
-    manner = draft.sightings[0].manner
+    rows = {row["case"]: row for row, _ in draft.seen}
+    manner = draft.seen[0].manner
     rivals = {
         case_of(s.row) for s in everything if s.row["case"] not in rows and s.manner == manner
     }
@@ -121,7 +121,7 @@ def _entry(draft: Draft, header: Header, everything: list[Sighting]) -> dict[str
         "kind": "bug",
         "reason": "",
         "when": _condition(draft.when, [*map(case_of, rows.values())], rivals),
-        **_narrowing([fault for _, fault in draft.sightings]),
+        **_narrowing([fault for _, fault in draft.seen]),
         # Not the shrunk case, which no profile has: an entry goes stale only if its example runs.
         "example": min(
             rows, key=lambda line: ("intermittent" in rows[line], simplicity(rows[line]))

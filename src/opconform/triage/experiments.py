@@ -21,18 +21,18 @@ class Group(NamedTuple):
     needs: Sequence[frozenset[str]]  # of each smallest case that has been found for them
 
 
-class Doubt(NamedTuple):
+class Removal(NamedTuple):
     """The outcome of taking a cause's needs away from a failure, one at a time."""
 
     remainders: Sequence[Row] = ()  # what still fails, and so has another cause
     share: float = 0.5  # of the trials that still fail; even odds if there were none
 
 
-def take_away(trials: Trials, case: Case, needs: frozenset[str]) -> Doubt:
+def take_away(trials: Trials, case: Case, needs: frozenset[str]) -> Removal:
     rows = trials.rows(_without_each(case, needs) if needs else ())
     remainders, cured = list(filter(trials.shows, rows)), sum(map(trials.cured, rows))
     telling = len(remainders) + cured
-    return Doubt(remainders, len(remainders) / telling) if telling else Doubt()
+    return Removal(remainders, len(remainders) / telling) if telling else Removal()
 
 
 def _without_each(case: Case, needs: frozenset[str]) -> list[Case]:

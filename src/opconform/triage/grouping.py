@@ -11,7 +11,7 @@ from opconform.errors import BackendError
 from opconform.results.findings import diagnosis, finding, group, kind
 from opconform.results.records import FAILURES, Finding, Row, failed
 from opconform.triage import traits
-from opconform.triage.causes import Cause, Inquiry
+from opconform.triage.causes import Cause, CauseSearch
 from opconform.triage.explanations import best_title
 from opconform.triage.scripts.checking import script_for
 from opconform.triage.trials import NoMoreTrials, Trials, case_of
@@ -32,40 +32,38 @@ def triage(
     for row in sorted(filter(failed, rows), key=lambda row: FAILURES.index(row["status"])):
         if seconds > 0 and (known_too or "known" not in row):
             by_kind[kind(row)].append(row)
-    inquiries = [
-        Inquiry(alike, Trials(target, policy, deadline - TITLE_SHARE * seconds, alike[0]))
+    searches = [
+        CauseSearch(alike, Trials(target, policy, deadline - TITLE_SHARE * seconds, alike[0]))
         for alike in by_kind.values()
     ]
     with suppress(NoMoreTrials):
         # Each kind gets a turn before any gets a second, and new causes come before more tests.
-        while sum(i.discover() for i in inquiries) or sum(i.test() for i in inquiries):
+        while sum(s.discover() for s in searches) or sum(s.test() for s in searches):
             pass
 
     findings: list[Finding] = []
-    for inquiry in inquiries:
-        inquiry.trials.deadline = deadline
+    for search in searches:
+        search.trials.deadline = deadline
         members: dict[Cause | None, list[Row]] = defaultdict(list)
-        for row in inquiry.rows:
-            members[inquiry.home(row)].append(row)
-        findings += (_finding(cause, alike, inquiry) for cause, alike in members.items() if cause)
+        for row in search.rows:
+            members[search.best_fit(row)].append(row)
+        findings += (_finding(cause, alike, search) for cause, alike in members.items() if cause)
     findings = group(rows, target.header, findings)
     for entry in findings:
         _attach_script(entry, target)
     return findings
 
 
-def _finding(cause: Cause, rows: list[Row], inquiry: Inquiry) -> Finding:
-    header = inquiry.trials.target.header
+def _finding(cause: Cause, rows: list[Row], search: CauseSearch) -> Finding:
+    header = search.trials.target.header
     entry = finding(rows, header, cause.smallest)
     if not entry["known"]:
         # Two faults at once have no diagnosis, but what is left without the other one may.
         telling = [
-            next(
-                (r for r in (row, *inquiry.remainders(row)) if diagnosis(r) and cause.fits(r)), row
-            )
+            next((r for r in (row, *search.remainders(row)) if diagnosis(r) and cause.fits(r)), row)
             for row in rows
         ]
-        entry["title"] = best_title([cause.smallest, *telling], inquiry.trials, header)
+        entry["title"] = best_title([cause.smallest, *telling], search.trials, header)
     if cause.needs is not None:
         entry["needs"] = traits.in_brief(cause.needs)
         entry["when"] = traits.as_condition([case_of(cause.smallest)], cause.needs)

@@ -27,7 +27,7 @@ ROUNDS = (60, 600)
 SHRINKING = (0.4, 40.0)
 #: Failures with one symptom stop drawing the search to them after this many.
 ENOUGH = 6
-#: A hang must not eat the search.
+#: The longest wait for one case, so that a hang does not use up the search's time.
 HANG_SECONDS = 10.0
 
 
@@ -39,8 +39,8 @@ def hunt(plan: Plan, seconds: float, seed: int, watch: Watcher) -> list[Run]:
         for done, target in enumerate(targets):
             share = (end - time.monotonic()) / (len(targets) - done)
             limit = plan.policy.time_limit or max(min(HANG_SECONDS, share / 10), 2)
-            impatient = replace(plan, policy=replace(plan.policy, time_limit=limit))
-            with Recorder(target.header, impatient, planned=0) as recorder:
+            brief = replace(plan, policy=replace(plan.policy, time_limit=limit))
+            with Recorder(target.header, brief, planned=0) as recorder:
                 runs.append(_hunt(target, recorder, share, seed, watch))
     return runs
 

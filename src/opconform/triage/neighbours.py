@@ -105,8 +105,8 @@ def _apply(
             other = parse_case(other.line)
         except UsageError:
             continue
-        hollow = 0 in other.x[1:] + other.w[:2]
-        if other.violation is case.violation and other != case and not hollow:
+        empty = 0 in other.x[1:] + other.w[:2]
+        if other.violation is case.violation and other != case and not empty:
             found[other.line] = other
     return list(found.values())
 

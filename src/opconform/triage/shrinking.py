@@ -25,7 +25,7 @@ class Shrinker:
             while True:
                 self.smallest = self.failure
                 self._descend(avoided)
-                if self.seeds == 1 and self._lucky():
+                if self.seeds == 1 and self._depends_on_data():
                     self.seeds = SEEDS
                     self._descend(avoided)
                 if not self.trials.stands_alone(self.smallest):
@@ -56,7 +56,7 @@ class Shrinker:
         """A diagnosis must go on saying the same. A failure that has none may gain one."""
         return self.trials.shows(row) and claim(self.failure) in ("", claim(row))
 
-    def _lucky(self) -> bool:
+    def _depends_on_data(self) -> bool:
         """Whether the failure comes and goes with the data."""
         if self.smallest["status"] != "wrong_value":
             return False

@@ -106,8 +106,8 @@ def _checked(entry: Deviation) -> Deviation:
     if entry.kind not in KINDS:
         raise unknown("kind", entry.kind, KINDS)
     for key, choices in _CHOICES.items():
-        if strangers := set(getattr(entry, key)) - set(choices):
-            raise unknown(key, min(strangers), choices)
+        if unknown_names := set(getattr(entry, key)) - set(choices):
+            raise unknown(key, min(unknown_names), choices)
     if malformed := [setting for setting in entry.settings if "=" not in setting]:
         raise UsageError(f"settings has {malformed[0]!r}; expected key=value")
     try:
