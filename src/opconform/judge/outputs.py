@@ -101,10 +101,10 @@ def _explained(case: Case, fault: Fault, explained: dict[str, Explanation]) -> F
     if explanation.variants:
         fault["variants"] = list(explanation.variants)
     suspects = [c for c in case.operator.broken_by.get(explanation.id, ()) if c in case.clauses]
-    if explanation.id in _NUMERIC:
-        fault["clause"] = _NUMERIC[explanation.id].id
-    elif suspects and not is_gradient(fault["output"]):
+    if suspects and not is_gradient(fault["output"]):
         fault["clause"] = suspects[0].id
+    elif explanation.id in _NUMERIC:
+        fault["clause"] = _NUMERIC[explanation.id].id
     return fault
 
 
