@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from faults.backend import Fault, Kernel, sound
-from faults.effects import narrow_inputs, on_output, with_arguments, with_padding, zeroed
+from faults.effects import narrow_inputs, narrowed, on_output, with_arguments, with_padding, zeroed
 from opconform import Case
 from opconform.reference.arrays import Array, Arrays
 
@@ -157,6 +157,7 @@ FAULTS = [
     Fault("count_pad is ignored in 1-D", "divisor", f"{AVG} and rank == 1 and count_pad", pooled(counted="input"), ("divisor_padding",)),
     Fault("the gradient always counts padding", "divisor", f"{AVG} and grad and layout == 'channels_last'", pooled(backward_counted="padding"), ("divisor_padding",)),
     Fault("a large average sums in float16", "precision", f"{AVG} and dtype == 'float16' and taps > 40", pooled(sums_in=np.float16), ("precision", "overflow")),
+    Fault("a bfloat16 average is truncated", "precision", f"{AVG} and dtype == 'bfloat16' and rank == 2", on_output("y", narrowed(8, np.trunc)), ("precision",)),
     Fault("float64 is pooled in float32", "precision", f"{POOL} and dtype == 'float64' and rank == 3", narrow_inputs(24), ("precision", "special_values")),
     Fault("same pads the other side", "padding", f"{POOL} and pad == 'same' and max(stride) > 1", with_padding(lambda a, b: (b, a)), ("padding_side",)),
     Fault("the last channel of a tail is dropped", "tail", f"{POOL} and in_channels > 8 and in_channels % 8 == 1 and ceil", on_output("y", zeroed((slice(None), -1)))),

@@ -39,7 +39,8 @@ PADDING = clause(
     "Each side has its own padding, which moves the windows and holds no values.", ONNX)
 SAME = clause(
     "W3", "Pooling with same, same_lower and valid",
-    "These pad as they do for convolution. ceil changes nothing with same or same_lower.", ONNX)
+    "These pad as they do for convolution. ceil changes nothing with same or same_lower. With "
+    "valid it rounds up as it does with no padding, although ONNX's text has it ignored.", ONNX)
 CEIL = clause(
     "W4", "ceil",
     "With ceil an axis gives ceil((n + p - span) / s) + 1 outputs, and the last window is cut "
@@ -212,5 +213,7 @@ def drops_last_window(call: Call) -> list[bool]:
 def counts(call: Call, padding: float = 0, beyond: float = 0) -> Array:
     """The input elements in each window, with each of padding, or beyond it, counting so much."""
     window = call.window
-    marks = pooling.padded(np.ones((1, 1, *window.size)), window, padding, beyond)
+    marks = pooling.padded(
+        np.ones((*np.minimum(call.x[:2], 1), *window.size)), window, padding, beyond
+    )
     return pooling.pool(np.add, marks, window)

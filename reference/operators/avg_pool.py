@@ -10,7 +10,7 @@ from opconform.reference import maths, pooling
 from opconform.reference.arrays import Array, Arrays
 from opconform.reference.call import Call
 from opconform.reference.clauses import CALCULUS, Clause, topic
-from opconform.reference.formats import accumulator
+from opconform.reference.formats import FORMATS, accumulator
 from opconform.reference.keys import Switch
 from opconform.reference.operator import Answer, Mistake
 from opconform.reference.operators._pool import ONNX, Pool, counts
@@ -101,11 +101,20 @@ class AvgPool(Pool):
         return {"y": max(call.window.taps, 0) + 2, "dx": self.overlap(call) + 2}
 
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
-        """Summing and dividing may be two operators, in either pass."""
-        return sums | {"y": np.abs(values["y"])}
+        """Summing and dividing may be two operators. A sum that the dtype holds loses nothing."""
+        total = pooling.total(inputs["x"], call.window)
+        rounded = {"y": np.where(FORMATS[call.dtype].round(total) == total, 0, np.abs(values["y"]))}
+        if call.grad:
+            windows = pooling.spread(np.ones(call.output_shape), call.window)
+            rounded["dx"] = np.where(windows > 1, sums["dx"], 0)
+        return rounded
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
         x, y = inputs["x"], values["y"]
+        if (own := FORMATS[call.dtype]) != accumulator(call.dtype):
+            # An average may be a convolution, whose weight is 1 over the divisor in the dtype.
+            for name, scaled in average(call, 1 / own.round(self.weights(call)), inputs).items():
+                yield Answer("", name, np.isfinite(scaled) & (scaled != values[name]), scaled)
         if not call.count_pad and (call.window.misses_input or self.optional(call)):
             nothing = np.broadcast_to(counts(call) == 0, y.shape)
             yield Answer("average_of_nothing=zero", "y", nothing, 0.0)

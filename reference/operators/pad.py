@@ -167,11 +167,11 @@ class Pad(Operator):
         return bool(call.value.is_integer() and abs(call.value) <= 256)
 
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
-        """Each copy's gradient may be added to a finished tensor, by an operator of its own."""
+        """On each axis, the sides' gradients may be summed and added by operators of their own."""
         if not call.grad or call.pad_mode == "zeros":
             return {}
         copies = self.magnitudes(call, {name: np.ones_like(a) for name, a in inputs.items()})["dx"]
-        return {"dx": sums["dx"] * np.where(copies > 1, copies, 0)}
+        return {"dx": sums["dx"] * np.where(copies > 1, np.minimum(copies, 3 * call.rank), 0)}
 
     def choices(self, call: Call, inputs: Arrays, values: Arrays) -> Iterator[Answer]:
         for name, last in _in_steps(call, inputs, False).items() if _order_matters(call) else ():

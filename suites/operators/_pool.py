@@ -9,7 +9,7 @@ from opconform.cases.syntax import make_case
 from opconform.reference.call import NewValues
 from opconform.reference.operators._pool import drops_last_window
 from opconform.suites.design.crossings import LONG_SIZES
-from opconform.suites.design.dice import DTYPES, Dice
+from opconform.suites.design.dice import DTYPES, EDGES, Dice
 from opconform.suites.design.family import with_item
 from opconform.suites.design.levels import band, vector_fit, which
 from opconform.suites.design.windows import WindowFamily, with_taps
@@ -28,6 +28,7 @@ CLASSIC_WINDOWS = (
     (2, 2, 0), (2, 1, 0), (2, 2, 1), (3, 2, 0), (3, 2, 1), (3, 1, 1), (3, 3, 1), (5, 3, 2),
 )
 # fmt: on
+CLASSIC_DRAWS = 8
 
 
 class PoolFamily(WindowFamily):
@@ -110,6 +111,34 @@ class PoolFamily(WindowFamily):
         # An index within a window can outgrow 8 bits, and a count the half-precision formats.
         for whole, dtype in product(((300,), (7, 7), (17, 19), (7, 7, 7)), DTYPES):
             yield make_case(self.op, (2, 9, *whole), kernel=whole, dtype=dtype, grad=True)
+        for dtype in ("float32", "bfloat16"):
+            yield from pool((1, 2, 20, 21), kernel=17, pad=2, stride=2, dtype=dtype, grad=True)
+        # An index within a plane can outgrow 16 bits, whether or not the windows overlap.
+        for plane, k in product(((70_001,), (263, 261), (41, 42, 43)), (2, 3)):
+            yield make_case(self.op, (1, 1, *plane), kernel=k, stride=2, grad=True)
+        # A kernel for long windows may update the last window's result, and so carry errors along.
+        for rank, k, dtype in product((1, 2), (8, 33), ("float32", "float16")):
+            x = (1, 2, 4001) if rank == 1 else (1, 1, 48, 70)
+            yield make_case(self.op, x, kernel=k, pad=(k > 8) * 16, dtype=dtype)
+        dice = Dice(f"classic {self.op}")
+        yield from (self._classic(dice, *window) for window in CLASSIC_WINDOWS * CLASSIC_DRAWS)
+
+    def _classic(self, dice: Dice, k: int, s: int, p: int) -> Case:
+        """A usual window, for which kernels have fast paths, on rows of many lengths."""
+        rank = dice.weighted({1: 1, 2: 4, 3: 1})
+        windows = (*(dice.pick((2, 3, 5)) for _ in range(rank - 1)), dice.pick((*EDGES, 129)))
+        size = [(n - 1) * s + k - 2 * p + dice.pick(range(s)) for n in windows]
+        return make_case(
+            self.op,
+            (dice.pick((1, 1, 2)), dice.pick((1, 3, 4, 8, 9, 16, 17)[: 7 - 2 * (rank > 2)]), *size),
+            kernel=k,
+            stride=s,
+            pad=p,
+            ceil=dice.chance(0.3),
+            dtype=dice.weighted(DTYPES),
+            **dice.pick(self.variants),
+            **dice.tensors(),
+        )
 
     def edges(self, valid: Case, axis: int) -> Iterator[NewValues]:
         yield from super().edges(valid, axis)

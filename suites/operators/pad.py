@@ -69,6 +69,12 @@ class Pad(Family):
                 yield make_case("pad", (1, 2, 4, 4, 4), pad=pad, pad_mode=mode, grad=True)
             for size in ((65539,), (131, 129)):
                 yield make_case("pad", (1, 2, *size), pad=[(3, 2)], pad_mode=mode, grad=True)
+            # An amount can outgrow 8 bits, as it does before a short-time Fourier transform.
+            for x, wide in (((1, 2, 1000), [(300, 257)]), ((1, 1, 301, 3), [(260, 300), 0])):
+                yield make_case("pad", x, pad=wide, pad_mode=mode, grad=True)
+            for layout, pair in product(("channels_last", "sliced"), ((-1, 2), (2, -1), (2, 1))):
+                x = (2, 3, 5, 6)
+                yield make_case("pad", x, pad=[pair], pad_mode=mode, layout=layout, grad=True)
 
     def boundaries(self, valid: Case) -> Iterator[NewValues]:
         for axis in {0, valid.rank - 1}:

@@ -45,6 +45,7 @@ class MaxPool(Pool):
     gradient_clause = GRADIENT
     special_clause = NOT_FINITE
     broken_by: ClassVar = Pool.broken_by | {
+        "special_values": (NOT_FINITE,),
         "padding_wins": (PADDING_LOSES,),
         "starts_at_zero": (MAXIMUM,),
         **dict.fromkeys(("ties_duplicated", "gradient_overwritten"), ()),

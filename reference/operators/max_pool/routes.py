@@ -20,7 +20,9 @@ class Routes:
 
     def __init__(self, call: Call, inputs: Arrays, y: Array) -> None:
         self.call, self.dy = call, inputs["dy"]
-        positions, planes, area = pooling.positions(call.window), prod(call.x[:2]), prod(call.size)
+        planes, area = prod(call.x[:2]), prod(call.size)
+        # An empty batch may have planes that are too large to list.
+        positions = pooling.positions(call.window) if planes else np.zeros((0, 1), int)
         x = np.pad(inputs["x"].reshape(planes, area), ((0, 0), (0, 1)))  # Padding reads index -1.
         best = y.reshape(planes, len(positions), 1)
         winners = ((x[:, positions] == best) | np.isnan(best)) & (positions >= 0)
