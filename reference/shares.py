@@ -25,8 +25,9 @@ def misshared(
     """A mask of elements that have, between them, more or less than any split gives them."""
     free = ~np.isfinite(actual - fixed).ravel()
     wanted = np.where(free, 0, (actual - fixed).ravel())
-    room = np.where(free, np.inf, (bound + slack).ravel())
     wrong, counts = np.zeros(actual.shape, bool), np.bincount(owners, minlength=len(amounts))
+    own_rounding = np.bincount(places, (np.abs(amounts) * counts)[owners], actual.size) * 2.0**-52
+    room = np.where(free, np.inf, (bound + slack).ravel() + own_rounding)
     starts = np.diff(owners, prepend=-1) > 0
     # Kernels give all to the first or the last, or the same to each. Start from the nearest.
     splits = [amounts[owners] * part for part in (starts, np.roll(starts, -1), 1 / counts[owners])]

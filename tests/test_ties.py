@@ -54,6 +54,11 @@ def test_an_element_that_is_no_maximum_gets_nothing():
     assert not conforms([1, 1, 0.001, 0.999], [3], x, kernel=4)
 
 
+def test_any_one_of_many_tied_elements_may_get_it_all_in_float64():
+    x = np.ones((1, 1, 323))
+    assert all(conforms(3.0 * (np.arange(323) == n), [3], x, kernel=323) for n in (9, 170, 321))
+
+
 def test_a_linear_program_agrees():
     linprog = pytest.importorskip("scipy.optimize").linprog
     random, verdicts = np.random.default_rng(0), []

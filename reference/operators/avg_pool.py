@@ -97,8 +97,9 @@ class AvgPool(Pool):
         return average(call, self.divisors(call), inputs)
 
     def terms(self, call: Call) -> dict[str, int]:
-        """Multiplying by a rounded reciprocal counts as two more."""
-        return {"y": max(call.window.taps, 0) + 2, "dx": self.overlap(call) + 2}
+        """Multiplying by a rounded reciprocal counts as two more, and each axis may have one."""
+        dividing = 2 * max(sum(k > 1 for k in call.kernel), 1)
+        return {"y": max(call.window.taps, 0) + 2, "dx": self.overlap(call) + dividing}
 
     def intermediates(self, call: Call, inputs: Arrays, values: Arrays, sums: Arrays) -> Arrays:
         """Summing and dividing may be two operators. A sum that the dtype holds loses nothing."""

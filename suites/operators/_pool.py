@@ -118,8 +118,8 @@ class PoolFamily(WindowFamily):
             yield make_case(self.op, (1, 1, *plane), kernel=k, stride=2, grad=True)
         # A kernel for long windows may update the last window's result, and so carry errors along.
         for rank, k, dtype in product((1, 2), (8, 33), ("float32", "float16")):
-            x = (1, 2, 4001) if rank == 1 else (1, 1, 48, 70)
-            yield make_case(self.op, x, kernel=k, pad=(k > 8) * 16, dtype=dtype)
+            rows = (1, 2, 4001) if rank == 1 else (1, 1, 48, 70)
+            yield make_case(self.op, rows, kernel=k, pad=(k > 8) * 16, dtype=dtype)
         dice = Dice(f"classic {self.op}")
         yield from (self._classic(dice, *window) for window in CLASSIC_WINDOWS * CLASSIC_DRAWS)
 
