@@ -1,4 +1,4 @@
-"""Checking the convolution and PReLU layers of a user's own model."""
+"""Checking the convolution, PReLU, pooling and padding layers of a user's own model."""
 
 import os
 import sys

@@ -119,7 +119,8 @@ def check_layers(
 ) -> ModelCheck:
     if not layers:
         raise UsageError(
-            "the model has no convolution or PReLU layer, so there is nothing to check"
+            "the model has no convolution, PReLU, pooling or padding layer, "
+            "so there is nothing to check"
         )
     names = defaultdict(list)
     for layer in layers:

@@ -1,18 +1,32 @@
-"""Noticing the convolutions and quantisers that a Keras model calls as plain functions."""
+"""Noticing the layers and quantisers that a Keras model calls as plain functions."""
 
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from opconform.models.layers import QUANTISER, RELATED
+from opconform.models.windows import may_be_feature_map
 
 _FRAMEWORKS = ("keras", "tensorflow", "jax", "flax", "torch")
 _FAKE_QUANTISER = re.compile(r"fake_quant|and_dequant")
 #: What a tf.function runs once it has been traced. Its Python code does not run again.
 _TRACED = "ConcreteFunction._call_flat"
+_POOLING = re.compile(r"(max|avg|average|lp)_(un)?pool|^pool(_v2)?$|^reduce_window$")
+#: The layers that call no function that would give them away.
+_LAYER_CALL = re.compile(r"(PReLU|(Global\w+Pooling|Cropping)\dD)\.call")
+#: The functions of `keras.ops` whose arguments are read, as Keras's backend receives them.
+_READABLE = ("max_pool", "average_pool", "pad")
+
+
+class Call(NamedTuple):
+    part: str
+    function: str
+    arguments: dict[str, Any]
+    quantiser: str  # one that ran before it, if any did
+    result: Any = None
 
 
 class Calls:
@@ -20,10 +34,13 @@ class Calls:
 
     def __init__(self, parts: Mapping[str, Any]) -> None:
         self._names = {id(part): name for name, part in parts.items()}
-        #: For each part that may have computed a convolution or PReLU, the function that did.
+        #: For each part that may have computed a layer, the function that did.
         self.suspects: dict[str, str] = {}
         #: A quantiser that has run, if any has.
         self.quantiser = ""
+        #: The calls of Keras's own pooling and padding functions.
+        self.readable: list[Call] = []
+        self._open: tuple[FrameType, Call] | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -38,6 +55,12 @@ class Calls:
                 sys.setprofile(previous)
 
     def _notice(self, frame: FrameType, event: str, builtin: Any) -> None:
+        if self._open:  # Whatever else runs is a part of that call.
+            if event == "return" and frame is self._open[0]:
+                if builtin is not None:  # On a return it is the result, and None after an error.
+                    self.readable.append(self._open[1]._replace(result=builtin))
+                self._open = None
+            return
         if event == "call":
             module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
         elif event == "c_call":
@@ -51,7 +74,10 @@ class Calls:
             return
         if _FAKE_QUANTISER.search(function):
             self.quantiser = self.quantiser or function
-        elif RELATED.search(function) or qualified == "PReLU.call":
+        elif function in _READABLE and str(module).startswith("keras.src.backend."):
+            call = Call(self._part_around(frame), function, dict(frame.f_locals), self.quantiser)
+            self._open = frame, call
+        elif _may_be_a_layer(str(module), qualified, frame):
             self.suspects.setdefault(self._part_around(frame), qualified)
         elif qualified == _TRACED:
             self.suspects.setdefault(self._part_around(frame), "a tf.function")
@@ -62,3 +88,16 @@ class Calls:
                 return name
             frame = frame.f_back
         return ""
+
+
+def _may_be_a_layer(module: str, qualified: str, frame: FrameType) -> bool:
+    function = qualified.rpartition(".")[2]
+    if module.startswith("keras.") and function in _READABLE:  # Its backend's call follows.
+        return False
+    if function == frame.f_code.co_name == "pad" and frame.f_code.co_argcount:
+        x = frame.f_locals[frame.f_code.co_varnames[0]]
+        dtype = getattr(x, "dtype", "")
+        name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+        return may_be_feature_map(getattr(x, "ndim", 0), name)
+    named_so = RELATED.search(function) or _POOLING.search(function)
+    return bool(named_so or _LAYER_CALL.fullmatch(qualified))

@@ -16,18 +16,15 @@ from opconform.cases.case import Case
 from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
 from opconform.models.keras_calls import Calls
+from opconform.models.keras_windows import WINDOWS, describe_call, describe_layer, kinds
 from opconform.models.layers import RELATED, Layer, cropped_to, express, opaque, prelu_layer
+from opconform.models.windows import channels_first
 from opconform.reference.arrays import Shape
 
-
-def _kinds(pattern: str) -> Any:
-    names = (pattern.format(rank) for rank in (1, 2, 3))
-    return tuple(getattr(keras.layers, name) for name in names if hasattr(keras.layers, name))
-
-
-PLAIN, TRANSPOSED = _kinds("Conv{}D"), _kinds("Conv{}DTranspose")
-DEPTHWISE, SEPARABLE = _kinds("DepthwiseConv{}D"), _kinds("SeparableConv{}D")
-COVERED = (*PLAIN, *TRANSPOSED, *DEPTHWISE, *SEPARABLE, keras.layers.PReLU)
+PLAIN, TRANSPOSED = kinds("Conv{}D"), kinds("Conv{}DTranspose")
+DEPTHWISE, SEPARABLE = kinds("DepthwiseConv{}D"), kinds("SeparableConv{}D")
+WEIGHTED = (*PLAIN, *TRANSPOSED, *DEPTHWISE, *SEPARABLE, keras.layers.PReLU)
+COVERED = (*WEIGHTED, *WINDOWS)
 #: A layer that replaces one of these may compute anything.
 BEHAVIOUR = ("__call__", "call", "convolution_op", "kernel")
 #: These run another framework's model.
@@ -52,7 +49,7 @@ def _watch(model: Any, example: Any) -> list[Layer]:
         for name, part in parts.items()
         if isinstance(part, COVERED) and not _why_altered(part)
     }
-    seen: dict[str, list[Layer]] = {name: [] for name in covered}
+    seen: dict[str, list[Layer]] = {}
     calls = Calls(parts)
 
     def watched(name: str, layer: Any) -> Any:
@@ -60,10 +57,12 @@ def _watch(model: Any, example: Any) -> list[Layer]:
         def watch(inputs: Any, *args: Any, **kwargs: Any) -> Any:
             quantiser = calls.quantiser
             y = call(inputs, *args, **kwargs)
-            if quantiser:  # Keras cannot say which tensors it has reached.
-                seen[name].append(Layer(name, note=f"it may be quantised: it follows {quantiser}"))
+            if isinstance(layer, WINDOWS):
+                mask = kwargs.get("mask", next(iter(args), None))
+                found = describe_layer(name, layer, inputs, y, mask)
             else:
-                seen[name] += _describe(name, layer, inputs, y)
+                found = _describe(name, layer, inputs, y)
+            seen.setdefault(name, []).extend(_after(quantiser, name, found))
             return y
 
         return watch
@@ -74,16 +73,30 @@ def _watch(model: Any, example: Any) -> list[Layer]:
         with calls.watching():
             model(example, training=False)
 
+    for call in calls.readable:
+        # A known layer's case has its calls already, such as a causal convolution's padding.
+        if not isinstance(parts.get(call.part), COVERED):
+            found = describe_call(call.part, call.function, call.arguments, call.result)
+            seen.setdefault(call.part, []).extend(_after(call.quantiser, call.part, found))
+
     layers = []
     for name, part in parts.items():
+        layers += seen.get(name, [])
         if name in covered:
-            layers += seen[name] or [Layer(name, note="it did not run on the example input")]
+            if name not in seen:
+                layers.append(Layer(name, note="it did not run on the example input"))
         elif isinstance(part, COVERED):
             layers.append(Layer(name, note=_why_altered(part)))
         elif _is_opaque(part):
             layers.append(opaque(name, type(part).__name__))
         elif function := calls.suspects.get(name):
             layers.append(Layer(name, note=f"it calls {function}, outside any layer that is known"))
+    return layers
+
+
+def _after(quantiser: str, name: str, layers: list[Layer]) -> list[Layer]:
+    if quantiser and layers:  # Keras cannot say which tensors a quantiser has reached.
+        return [Layer(name, note=f"it may be quantised: it follows {quantiser}")]
     return layers
 
 
@@ -102,7 +115,7 @@ def _why_altered(layer: Any) -> str:
 def _is_opaque(part: Any) -> bool:
     if isinstance(part, WRAPPERS):
         return True
-    has_layers = any(isinstance(inner, COVERED) for _, inner in _parts(part, ""))
+    has_layers = any(isinstance(inner, WEIGHTED) for _, inner in _parts(part, ""))
     return bool(RELATED.search(type(part).__name__)) and not has_layers
 
 
@@ -150,7 +163,7 @@ def _describe(name: str, layer: Any, inputs: Any, outputs: Any) -> list[Layer]:
         return [prelu_layer(name, x, slope, dtype=dtype)]
     storage = {"dtype": dtype}
     if layer.data_format == "channels_last":
-        x, y = ((shape[0], shape[-1], *shape[1:-1]) for shape in (x, y))
+        x, y = map(channels_first, (x, y))
         storage["layout"] = "channels_last"
     if not isinstance(layer, DEPTHWISE):  # An activation such as glu changes the channels.
         y = (y[0], layer.filters, *y[2:])

@@ -11,7 +11,7 @@ from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
 from opconform.reference.arrays import Shape, shape_text
 
-#: In the name of any operator or layer that is akin to ours, so that none goes unmentioned.
+#: In the name of any relative of convolution or PReLU, so that none goes unmentioned.
 RELATED = re.compile(r"conv(?!er|ex|ent|next)|prelu", re.IGNORECASE)
 #: In the name of any operator or layer that quantises, dequantises or imitates the two.
 QUANTISER = re.compile(r"quant(?!il|it|um)|_fq_", re.IGNORECASE)

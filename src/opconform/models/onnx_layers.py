@@ -1,13 +1,14 @@
 """The layers of an ONNX model."""
 
+import re
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from opconform.adapters._onnx import AUTO_PAD, OP_TYPES
+from opconform.adapters._onnx import OP_TYPES
 from opconform.cases.case import Case
 from opconform.cases.syntax import make_case
 from opconform.errors import UsageError
@@ -22,28 +23,34 @@ from opconform.models.layers import (
     quantised,
     uncovered,
 )
-from opconform.models.onnx_graph import STANDARD, is_standard, load
+from opconform.models.onnx_graph import STANDARD, graphs, is_standard, load
 from opconform.models.onnx_inputs import SizeConflictError, set_sizes
 from opconform.models.onnx_quantisation import Tensor, operands_of_nodes, quantiser_of
-from opconform.models.onnx_shapes import Types, infer, shape_of, walk
+from opconform.models.onnx_shapes import Types, constants_of_nodes, infer, shape_of, walk
+from opconform.models.onnx_windows import POOLS, attributes_of, is_plumbing, window_layer, window_of
 from opconform.models.sizes import Setting
 from opconform.reference.arrays import Shape, shape_text
 
 OPS = {name: op for op, name in OP_TYPES.items()}
-PADDINGS = {name.encode(): pad for pad, name in AUTO_PAD.items()}
 DTYPES = {
     TensorProto.FLOAT: "float32",
     TensorProto.FLOAT16: "float16",
     TensorProto.BFLOAT16: "bfloat16",
     TensorProto.DOUBLE: "float64",
 }
-_WINDOW = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}
+_WINDOW = {"auto_pad", "dilations", "kernel_shape", "pads", "strides"}
 #: The attributes that a case accounts for. `consumed_inputs` was a hint about memory.
 ATTRIBUTES = {
-    "Conv": _WINDOW,
-    "ConvTranspose": _WINDOW | {"output_padding", "output_shape"},
+    "Conv": _WINDOW | {"group"},
+    "ConvTranspose": _WINDOW | {"group", "output_padding", "output_shape"},
     "PRelu": {"consumed_inputs"},
+    "MaxPool": _WINDOW | {"ceil_mode", "storage_order"},
+    "AveragePool": _WINDOW | {"ceil_mode", "count_include_pad"},
+    "GlobalMaxPool": set(),
+    "GlobalAveragePool": set(),
+    "Pad": {"mode", "pads", "value"},
 }
+_POOLS_OR_PADS = re.compile(r"(?i:pool)|^Pad$")
 #: ONNX Runtime's own operators are named for what they do, apart from those that wrap other code.
 RUNTIME_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
 RUNTIME_WRAPPERS = ("EPContext", "Snpe", "PythonOp", "TritonOp", "Mamba2Verify")
@@ -76,22 +83,39 @@ def _layers(model: Any, wanted: list[str]) -> Iterator[Layer]:
     opset = max(
         (entry.version for entry in model.opset_import if entry.domain in STANDARD), default=0
     )
-    for (name, _, node, types), origin in zip(walk(model.graph, {}), origins, strict=True):
+    used = {
+        name
+        for graph in graphs(model.graph)
+        for names in ([v.name for v in graph.output], *(node.input for node in graph.node))
+        for name in filter(None, names)
+    }
+    nodes = zip(walk(model.graph, {}), origins, constants_of_nodes(model.graph, {}), strict=True)
+    for (name, _, node, types), origin, constants in nodes:
         operator = f"{node.domain}.{node.op_type}".lstrip(".")
-        if node.domain not in STANDARD or node.op_type not in OPS:
-            if RELATED.search(node.op_type):
+        weightless = node.op_type in (*POOLS, "Pad")
+        operands = node.input[:1] if weightless else node.input
+        if node.domain not in STANDARD or node.op_type not in ATTRIBUTES:
+            if RELATED.search(node.op_type) or _POOLS_OR_PADS.search(node.op_type):
                 yield uncovered(name, operator)
             elif _may_hide_a_layer(node):
                 yield opaque(name, operator)
-        elif layer := _quantised(name, origin):
+        elif weightless and not (any(operands) and node.output):
+            yield Layer(name, note=f"{node.op_type} needs an input and an output")
+        elif node.op_type == "Pad" and is_plumbing(node, types, constants):
+            continue
+        elif layer := _quantised(name, origin[: len(operands)]):
             yield layer
-        elif unsized := [t for t in node.input if t and shape_of(types, t) is None]:
+        elif unsized := [t for t in operands if t and shape_of(types, t) is None]:
             if wanted:
                 raise UsageError(
                     f"the shapes of layer {name} depend on sizes that the model leaves open: "
                     f"give {' '.join(wanted)} (in Python, `dims` or `shapes`)"
                 )
             yield Layer(name, note=f"the shape of {unsized[0]} cannot be inferred")
+        elif extra := {attribute.name for attribute in node.attribute} - ATTRIBUTES[node.op_type]:
+            yield uncovered(name, f"{node.op_type} with the attribute {min(map(str, extra))}")
+        elif weightless:
+            yield window_layer(name, node, types, constants, used)
         else:
             yield _layer(name, node, types, opset)
 
@@ -120,8 +144,6 @@ def _layer(name: str, node: Any, types: Types, opset: int) -> Layer:
         return Layer(name, note=f"{node.op_type} cannot take {len(operands)} inputs")
     if not all(node.input[:2]):
         return Layer(name, note=f"{node.op_type} needs both x and w")
-    if extra := {attribute.name for attribute in node.attribute} - ATTRIBUTES[node.op_type]:
-        return uncovered(name, f"{node.op_type} with the attribute {min(map(str, extra))}")
     elements = [types[tensor].tensor_type.elem_type for tensor in operands]
     if others := set(elements) - DTYPES.keys():
         return uncovered(name, f"{TensorProto.DataType.Name(min(others))} tensors")
@@ -137,27 +159,13 @@ def _layer(name: str, node: Any, types: Types, opset: int) -> Layer:
 
 
 def _convolution(node: Any, x: Shape, w: Shape, **arguments: Any) -> Case:
-    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    given = attributes_of(node)
     if tuple(given.get("kernel_shape", w[2:])) != w[2:]:
         raise UsageError(f"kernel_shape is {given['kernel_shape']}, but w is {shape_text(w)}")
-    arguments |= {
-        "stride": given.get("strides") or 1,
-        "dilation": given.get("dilations") or 1,
-        "groups": given.get("group", 1),
-        "output_pad": given.get("output_padding") or 0,
-    }
-    op, rank, auto_pad = OPS[node.op_type], len(x) - 2, given.get("auto_pad") or b"NOTSET"
-    if auto_pad != b"NOTSET" and auto_pad not in PADDINGS:
-        raise UsageError(f"ONNX has no auto_pad {auto_pad!r}")
-    pads = given.get("pads") or [0] * 2 * rank
-    if len(pads) != 2 * rank:
-        raise UsageError(f"pads has {len(pads)} values, but x has {rank} spatial axes")
-    if any(pads) and auto_pad != b"NOTSET":
-        raise UsageError("it has both auto_pad and pads, and ONNX allows only one")
+    op, rank = OPS[node.op_type], len(x) - 2
+    arguments |= window_of(given, rank)
+    arguments |= {"groups": given.get("group", 1), "output_pad": given.get("output_padding") or 0}
     if size := given.get("output_shape"):  # It overrides the padding.
-        uncropped = make_case(op, x, w, **arguments)
-        arguments |= cropped_to(tuple(size[-rank:]), uncropped, auto_pad != b"SAME_UPPER")
-    else:
-        pairs = list(zip(pads[:rank], pads[rank:], strict=True))
-        arguments["pad"] = PADDINGS.get(auto_pad, pairs)
+        uncropped = make_case(op, x, w, **arguments | {"pad": 0})
+        arguments |= cropped_to(tuple(size[-rank:]), uncropped, arguments["pad"] != "same")
     return make_case(op, x, w, **arguments)

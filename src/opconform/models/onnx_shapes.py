@@ -112,6 +112,23 @@ def walk(graph: Any, outer: Types, path: str = "") -> Iterator[tuple[str, Any, A
             yield from walk(subgraph, types, f"{name}/{branch}/")
 
 
+def constants_of_nodes(graph: Any, outer: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The constants in every node's scope, in the order of `walk`."""
+    inputs = {value.name for value in graph.input}
+    known = {name: tensor for name, tensor in outer.items() if name not in inputs}
+    known |= {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if _holds_tensor(node):
+            known[node.output[0]] = node.attribute[0].t
+        yield known
+        for _, subgraph in subgraphs(node):
+            yield from constants_of_nodes(subgraph, known)
+
+
+def _holds_tensor(node: Any) -> bool:
+    return bool(node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"))
+
+
 def _declare(graph: Any, name: str, type: Any) -> None:
     entries = [value for value in (*graph.value_info, *graph.output) if value.name == name]
     for value in entries or [graph.value_info.add(name=name)]:
@@ -126,7 +143,7 @@ def _fold(graph: Any, outer: Types, known: Mapping[str, Any], opsets: dict[str, 
     values |= {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         inner = [_fold(subgraph, types, values, opsets) for _, subgraph in subgraphs(node)]
-        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+        if _holds_tensor(node):
             values[node.output[0]] = node.attribute[0].t
         elif not inner and (tensor := _evaluate(node, types, values, opsets)):
             values[node.output[0]], folded = tensor, True
@@ -163,6 +180,8 @@ def _evaluate(node: Any, types: Types, values: Mapping[str, Any], opsets: dict[s
         return None
     shape = shape_of(types, node.output[0])
     if shape is None or prod(shape) > SMALL:
+        return None
+    if len(shape) > 2 and node.op_type.endswith(("Pool", "Pad")):  # It may be a layer.
         return None
     try:
         if measured is None:

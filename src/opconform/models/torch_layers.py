@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,9 +24,14 @@ from opconform.models.layers import (
     uncovered,
 )
 from opconform.models.torch_quantisation import Quantised, dtype_name, storage_of, tensors_in
+from opconform.models.torch_windows import Functions, is_window, window_layer
+from opconform.models.windows import INDICES_USED
 
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 _LAYERS = (torch.nn.modules.conv._ConvNd, torch.nn.PReLU)
+_WINDOW_FILES = ("torch.nn.modules.pooling", "torch.nn.modules.padding")
+#: The arguments of the `mean` that torch runs for adaptive pooling to one element.
+_GLOBAL_MEANS = (([-1, -2], True), ([-1, -2, -3], True))
 #: torch's own operators are named for what they do. What runs inside any other is not seen.
 _OWN = re.compile(r"(aten|prims?|profiler|_?quantized(_decomposed)?|mkl|mkldnn|onednn|_?c10d.*)::")
 _IDLE = "it did not run on the example input"
@@ -46,21 +52,24 @@ def torch_layers(model: Any, example: Any) -> list[Layer]:
         stack.enter_context(hooks.register_module_forward_hook(watcher.leave, always_call=True))
         stack.enter_context(torch.jit.optimized_execution(False))  # Fused kernels are not seen.
         # Inference mode would show conv2d and its many siblings, not the one operator below them.
-        with torch.inference_mode(False), torch.no_grad(), watcher:
+        with torch.inference_mode(False), torch.no_grad(), watcher, watcher.functions:
             if isinstance(example, Mapping):
-                model(**example)
+                result = model(**example)
             else:
-                model(*example if isinstance(example, tuple) else [example])
+                result = model(*example if isinstance(example, tuple) else [example])
+    watcher.use(result)
     return [*watcher.layers, *_unseen(watcher)]
 
 
 def _unseen(watcher: "_Watcher") -> Iterator[Layer]:
-    """The modules that look like layers, but in which no convolution or PReLU was seen."""
+    """The modules that look like layers, but in which none was seen."""
     for module, name in watcher.names.items():
         # A block that is named for its convolutions is accounted for by those inside it.
         inside = set() if isinstance(module, _LAYERS) else set(module.modules()) - {module}
         if isinstance(module, torch.jit.ScriptModule):
             yield from _unseen_in_script(module, name, watcher)
+        elif module not in watcher.ran and _pools_or_pads(module):
+            yield Layer(name, note=_IDLE)
         elif watcher.holders & {module, *inside} or not _is_layer(module):
             continue
         elif not (any(map(_is_layer, inside)) or _lent_its_weight(module, watcher)):
@@ -74,7 +83,10 @@ def _unseen_in_script(module: Any, name: str, watcher: "_Watcher") -> Iterator[L
     if RELATED.search(module.original_name) and not weights <= watcher.read:
         yield Layer(name, note=_IDLE)
     if module in watcher.ran:
-        for operator in re.findall(r"= (\w+::\w+)", str(module.inlined_graph)):
+        graph = str(module.inlined_graph)
+        if "aten::pad(" in graph and '"circular"' in graph:  # It runs as slices and copies.
+            yield opaque(name, "circular padding in TorchScript")
+        for operator in re.findall(r"= (\w+::\w+)", graph):
             if RELATED.search(operator) and operator.startswith("prim::"):
                 yield uncovered(name, operator)
 
@@ -92,6 +104,10 @@ def _is_layer(module: Any) -> bool:
     return named_so and bool(module.state_dict())
 
 
+def _pools_or_pads(module: Any) -> bool:
+    return any(kind.__module__ in _WINDOW_FILES for kind in type(module).__mro__)
+
+
 class _Watcher(TorchDispatchMode):  # type: ignore[misc]
     """Sees functional calls and TorchScript too, and the dtypes that autocast has chosen."""
 
@@ -105,11 +121,13 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         self.running: list[tuple[Any, Any]] = [(model, ())]
         self.layers: list[Layer] = []
         self.ran = {model}
-        self.holders: set[Any] = set()  # the modules that `layers` are named after
+        self.holders: set[Any] = set()  # the modules that ran a convolution or PReLU
         self.read: set[Any] = set()  # the storages that any operator was given
         self.borrowed: set[Any] = set()  # the weights of calls that no layer's own module made
         self.complex: set[Any] = set()  # torch splits a complex convolution into real ones
         self.quantised = Quantised()
+        self.functions = Functions(self._window)
+        self.indices: dict[Any, int] = {}  # from their storage to their place in `layers`
 
     def enter(self, module: Any, arguments: Any) -> None:
         if module in self.names:
@@ -136,8 +154,27 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         self.read.update(map(storage_of, tensors_in((args, kwargs))))
         if called == "aten::view_as_real":
             self.complex.add(storage_of(result))
+        if not getattr(operator, "is_view", False):
+            self.use((args, kwargs))
+        if not self.functions.busy and (function := _as_window(module, called, args)):
+            self._window(function, args, kwargs or {}, result)
         self.quantised.follow(called, (args, kwargs), result)
         return result
+
+    def use(self, tensors: Any) -> None:
+        """The operators return indices unasked, so only those that are used count."""
+        for storage in self.indices.keys() & map(storage_of, tensors_in(tensors)):
+            place = self.indices.pop(storage)
+            self.layers[place] = replace(self.layers[place], note=INDICES_USED)
+
+    def _window(self, function: str, args: Any, kwargs: Any, result: Any) -> None:
+        name, x = self.names[self.running[-1][0]], next(tensors_in((args, kwargs)))
+        unusual = self._unusual(name, x)
+        layout = "contiguous" if unusual else _layout(x)
+        if layer := window_layer(name, function, args, kwargs, result, layout):
+            if layer.case and not unusual and isinstance(result, tuple):
+                self.indices[storage_of(result[1])] = len(self.layers)
+            self.layers.append(unusual or layer)
 
     def _layer(self, name: str, called: str, args: Any) -> Layer | None:
         if called in ("aten::convolution", "aten::_convolution"):
@@ -183,14 +220,36 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
             name, partial(describe, shape, pad=module.padding, pad_mode=module.padding_mode)
         )
         agree = as_run.case and as_written.case and as_run.case.out == as_written.case.out
-        return as_written if agree else as_run
+        if not agree:
+            return as_run
+        if shape != x.shape and self.layers and self.layers[-1].name == name:
+            padding = self.layers[-1].case
+            if padding and (padding.op, padding.x, padding.pad_mode) == (
+                "pad",
+                shape,
+                module.padding_mode,
+            ):
+                self.layers.pop()  # The case has it already.
+        return as_written
+
+
+def _as_window(module: Any, called: str, args: Any) -> str:
+    """The pooling or padding function that an operator stands for, if any."""
+    scripted = isinstance(module, torch.jit.ScriptModule)
+    if scripted and called == "aten::mean" and args[1:] in _GLOBAL_MEANS:
+        rank = len(args[1])
+        return f"adaptive_avg_pool{rank}d" if args[0].dim() - rank in (1, 2) else ""
+    function = called.removeprefix("aten::")
+    return function if _OWN.match(called) and is_window(function) else ""
 
 
 def _storage(x: Any, w: Any) -> dict[str, Any]:
-    keys = {}
+    keys: dict[str, Any] = {}
     for prefix, tensor in {"": x, "w_": w}.items():
-        keys[f"{prefix}dtype"] = dtype_name(tensor)
-        last = tensor.dim() > 2 and tensor.movedim(1, -1).is_contiguous()
-        if last and not tensor.is_contiguous():
-            keys[f"{prefix}layout"] = "channels_last"
+        keys |= {f"{prefix}dtype": dtype_name(tensor), f"{prefix}layout": _layout(tensor)}
     return keys
+
+
+def _layout(tensor: Any) -> str:
+    last = tensor.dim() > 2 and tensor.movedim(1, -1).is_contiguous()
+    return "channels_last" if last and not tensor.is_contiguous() else "contiguous"
