@@ -214,7 +214,7 @@ def test_every_layer_that_cannot_be_expressed_says_why():
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("resnet50", 53), ("shufflenet", 49), ("densenet121", 121)]
+    ("name", "count"), [("resnet50", 55), ("shufflenet", 54), ("densenet121", 126)]
 )
 def test_real_networks(name, count):
     path = Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx"
