@@ -18,7 +18,7 @@ VALUES = (0.0, 0.0, 0.0, 1.0, -3.0, 0.1, -2.5, -inf, nan)
 
 
 class Pad(Family):
-    standard_calls, full_calls, hunt_weight = 240, 2500, 0.6
+    smoke_calls, standard_calls, full_calls, hunt_weight = 6, 240, 2500, 0.6
     plain_calls = tuple(
         f"x={x} pad=1 pad_mode={mode}"
         for x, mode in product(("2x3x4", "1x2x3x4", "1x2x3x3x4"), PAD_MODES)
@@ -69,6 +69,12 @@ class Pad(Family):
                 yield make_case("pad", (1, 2, 4, 4, 4), pad=pad, pad_mode=mode, grad=True)
             for size in ((65539,), (131, 129)):
                 yield make_case("pad", (1, 2, *size), pad=[(3, 2)], pad_mode=mode, grad=True)
+            # An amount can outgrow 8 bits, as it does before a short-time Fourier transform.
+            for x, wide in (((1, 2, 1000), [(300, 257)]), ((1, 1, 301, 3), [(260, 300), 0])):
+                yield make_case("pad", x, pad=wide, pad_mode=mode, grad=True)
+            for layout, pair in product(("channels_last", "sliced"), ((-1, 2), (2, -1), (2, 1))):
+                x = (2, 3, 5, 6)
+                yield make_case("pad", x, pad=[pair], pad_mode=mode, layout=layout, grad=True)
 
     def boundaries(self, valid: Case) -> Iterator[NewValues]:
         for axis in {0, valid.rank - 1}:
