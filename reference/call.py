@@ -50,7 +50,11 @@ class Call:
         for key in cls.keys_of(operator):
             idle = key.needs and given.get(key.needs) in (None, False)
             if key.name in given and not idle:
-                options[key.name] = key.settle(given[key.name], options)
+                try:
+                    options[key.name] = key.settle(given[key.name], options)
+                except TypeError:
+                    wrong = f"{key.name} is {given[key.name]!r}"
+                    raise ValueError(f"{wrong}; expected {key.expected}") from None
             elif key.required:
                 raise ValueError(f"{key.name} is missing: give {key.expected}")
             else:

@@ -3,7 +3,6 @@
 A script holds these functions too, so they use nothing else of opconform.
 """
 
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,71 +13,63 @@ class Shares(NamedTuple):
 
     fixed: Any  # what each element has besides its shares; NaN if it may have anything
     slack: Any  # for the rounding of each element's shares, on top of its bound
+    relative: Any  # and this part of the element's own size
     amounts: Any
     owners: Any  # indexes `amounts`, in ascending order
     places: Any
 
 
-def misshared(
-    actual: Any, bound: Any, fixed: Any, slack: Any, amounts: Any, owners: Any, places: Any
-) -> Any:
+def misshared(actual: Any, bound: Any, *shares: Any) -> Any:
     """A mask of elements that have, between them, more or less than any split gives them."""
-    free = ~np.isfinite(actual - fixed).ravel()
+    fixed, slack, relative, amounts, owners, places = shares
+    counts, size = np.bincount(owners), actual.size
+    claims = np.bincount(places, (np.abs(amounts) * counts)[owners], size)
+    free = ~np.isfinite(actual - fixed).ravel() | (np.bincount(places, minlength=size) == 0)
     wanted = np.where(free, 0, (actual - fixed).ravel())
-    wrong, counts = np.zeros(actual.shape, bool), np.bincount(owners, minlength=len(amounts))
-    own_rounding = np.bincount(places, (np.abs(amounts) * counts)[owners], actual.size) * 2.0**-52
-    room = np.where(free, np.inf, (bound + slack).ravel() + own_rounding)
-    starts = np.diff(owners, prepend=-1) > 0
+    room = (
+        bound + slack + relative * np.abs(actual)
+    ).ravel() + claims * 2.0**-50  # Ours rounds too.
+    room = np.where(free, np.inf, room)
     # Kernels give all to the first or the last, or the same to each. Start from the nearest.
+    starts = np.diff(owners, prepend=-1) > 0
     splits = [amounts[owners] * part for part in (starts, np.roll(starts, -1), 1 / counts[owners])]
-    excesses = [np.bincount(places, parts, actual.size) - wanted for parts in splits]
-    best = np.argmin([(np.abs(excess) > room).sum() for excess in excesses])
-    parts, excess = splits[best], excesses[best]
+    parts = min(splits, key=lambda p: (np.abs(np.bincount(places, p, size) - wanted) > room).sum())
     for sign in (1, -1):
-        if (sign * excess > room).any():
-            parts, excess, stuck = shed(sign * parts, sign * excess, room, owners, places)
-            parts, excess = sign * parts, sign * excess
-            if stuck:
-                wrong.flat[stuck] = True
-                break
-    return wrong
+        surplus = sign * (np.bincount(places, parts, size) - wanted) - room
+        moved, stuck = shed(sign * parts, surplus, owners, places)
+        parts = sign * moved
+        if stuck.any():
+            break
+    return stuck.reshape(actual.shape)
 
 
-def shed(parts: Any, excess: Any, room: Any, owners: Any, places: Any) -> tuple[Any, Any, Any]:
-    """Move shares until no element has too much. Also gives a group that cannot, if there is one.
+def shed(parts: Any, surplus: Any, owners: Any, places: Any) -> tuple[Any, Any]:
+    """Move parts until no element has a surplus. Also gives the elements, if any, that cannot.
 
-    This is the augmenting-path method for the maximum flow.
+    This is a maximum flow, found by pushing each surplus towards the nearest elements with room.
+    The nodes are the elements and then the amounts, and each claim is an edge in both directions.
     """
-    positive = (np.bincount(owners, parts) > 0)[owners].tolist()
-    parts, excess, room, places = parts.tolist(), excess.tolist(), room.tolist(), places.tolist()
-    claims_at, claims_on = defaultdict(list), defaultdict(list)
-    for claim, owner in enumerate(owners.tolist()):
-        claims_at[places[claim]].append((claim, owner))
-        claims_on[owner].append(claim)
-
-    def movable(source: int, target: int) -> float:
-        """Every part keeps the sign of its amount."""
-        return float(parts[source] if positive[source] else -parts[target])
-
-    for start in sorted(claims_at):
-        while excess[start] > room[start]:
-            routes: dict[int, list[tuple[int, int]]] = {start: []}
-            reached = [start]
-            for place in reached:
-                if excess[place] < room[place]:
-                    break
-                for source, owner in claims_at[place]:
-                    for target in claims_on[owner]:
-                        if places[target] not in routes and movable(source, target) > 0:
-                            routes[places[target]] = [*routes[place], (source, target)]
-                            reached.append(places[target])
-            else:
-                return np.array(parts), np.array(excess), reached
-            surplus, vacancy = excess[start] - room[start], room[place] - excess[place]
-            moved = min(surplus, vacancy, *(movable(*step) for step in routes[place]))
-            for source, target in routes[place]:
-                parts[source] -= moved
-                parts[target] += moved
-            excess[start] = room[start] if moved == surplus else excess[start] - moved
-            excess[place] = room[place] if moved == vacancy else excess[place] + moved
-    return np.array(parts), np.array(excess), []
+    size, positive = len(surplus), (np.bincount(owners, parts) > 0)[owners]
+    tails, heads = np.append(places, size + owners), np.append(size + owners, places)
+    surplus = np.append(surplus, np.zeros(owners[-1] + 1))
+    while (surplus > 0).any():
+        # A part may not cross zero.
+        capacity = np.append(np.where(positive, parts, np.inf), np.where(positive, np.inf, -parts))
+        reached, steps = surplus < 0, []
+        while (surplus[~reached] > 0).any():
+            edges = np.flatnonzero(reached[heads] & ~reached[tails] & (capacity > 0))
+            if not edges.size:
+                return parts, ~reached[:size]
+            reached[tails[edges]] = True
+            steps.append(edges)
+        flows = np.zeros(len(tails))
+        for edges in reversed(steps):
+            edges = edges[surplus[tails[edges]] > 0]
+            held = surplus[tails[edges]]
+            offers = np.minimum(capacity[edges], held)
+            offered = np.bincount(tails[edges], offers)[tails[edges]]
+            flows[edges] = offers * np.minimum(held / offered, 1)
+            surplus[tails[edges]] = np.maximum(held - offered, 0)
+            surplus += np.bincount(heads[edges], flows[edges], len(surplus))
+        parts = parts - flows[: len(parts)] + flows[len(parts) :]
+    return parts, np.zeros(size, bool)

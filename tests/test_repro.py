@@ -189,3 +189,15 @@ def test_an_adapter_that_cannot_be_cut_gets_a_script_that_runs_it_whole(cli, tmp
     script, *verdicts = script_outcome(cli, tmp_path, "mine.py", POINTWISE)
     assert verdicts == [True, True]
     assert "needs opconform" in script
+
+
+@pytest.mark.parametrize("value", ["-inf", "nan"])
+def test_a_script_holds_a_value_that_is_not_finite(cli, tmp_path, value):
+    source = "import numpy as np\nfrom opconform import Adapter\nclass Mine(Adapter):\n"
+    source += "    def pad(self, case, x):\n"
+    source += "        return np.pad(x, [(0, 0), (0, 0), *case.pad], constant_values=case.value)"
+    (tmp_path / "mine.py").write_text(source)
+    line = f"pad x=1x1x2 pad=1 value={value}"
+    script, *verdicts = script_outcome(cli, tmp_path, "mine.py", line)
+    assert verdicts == [False, False]
+    assert "opconform" not in script

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -59,6 +60,12 @@ def test_any_one_of_many_tied_elements_may_get_it_all_in_float64():
     assert all(conforms(3.0 * (np.arange(323) == n), [3], x, kernel=323) for n in (9, 170, 321))
 
 
+@pytest.mark.parametrize(("total", "right"), [(1, True), (0, False), (0.9, False), (2, False)])
+def test_a_wide_tie_in_bfloat16_still_adds_up(total, right):
+    x = np.zeros((1, 1, 800), ml_dtypes.bfloat16)
+    assert conforms(np.full(800, total / 800).astype(x.dtype), [1], x, kernel=800) is right
+
+
 def test_a_linear_program_agrees():
     linprog = pytest.importorskip("scipy.optimize").linprog
     random, verdicts = np.random.default_rng(0), []
@@ -74,13 +81,14 @@ def test_a_linear_program_agrees():
         signs = [(0, None) if amount > 0 else (None, 0) for amount in amounts[owners]]
         possible = linprog(0 * weights, A_eq=sums, b_eq=[*amounts, *actual], bounds=signs).success
         zeros = np.zeros(5)
-        wrong = misshared(actual, zeros + 1e-9, zeros, zeros, amounts, owners, places)
+        wrong = misshared(actual, zeros + 1e-9, zeros, zeros, 0, amounts, owners, places)
         assert possible == (not wrong[places].any() and not actual[~claimed.any(axis=0)].any())
         verdicts.append(possible)
     assert 50 < sum(verdicts) < 250
 
 
 ADAPTER = """
+import ml_dtypes
 import numpy as np
 from opconform import Adapter
 

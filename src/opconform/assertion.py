@@ -110,7 +110,8 @@ def _describe(op: str, inputs: Arrays, dtype: str, arguments: dict[str, Any]) ->
     operator = OPERATORS[op]
     keys, operands = [key.name for key in operator.parameters], operator.operands
     for name in inputs.keys() - {"dy", *(key.name for key in operands)}:
-        raise UsageError(f"{op} takes no {name}")
+        named = f"; give its arguments by name, as in {keys[0]}=2" if keys else ""
+        raise UsageError(f"{op} takes no {name}{named}")
     for name in (key.name for key in operands if key.required and key.name not in inputs):
         raise UsageError(f"{op} needs {name}")
     for key in arguments.keys() - keys:

@@ -19,7 +19,7 @@ class Routes:
     adjacent, and in the order of its taps. Each array here has one item for each route."""
 
     def __init__(self, call: Call, inputs: Arrays, y: Array) -> None:
-        self.call, self.dy = call, inputs["dy"]
+        self.call, self.dy, self._roundoff = call, inputs["dy"], FORMATS[call.dtype].roundoff
         planes, area = prod(call.x[:2]), prod(call.size)
         # An empty batch may have planes that are too large to list.
         positions = pooling.positions(call.window) if planes else np.zeros((0, 1), int)
@@ -56,7 +56,9 @@ class Routes:
         if self.open.any():
             tied, settled = self._reached(self.open), self._sum(self.amounts, ~self.open)
             sizes = self._sum(np.abs(self.amounts), self.open & finite)
-            slack = self._rounding(sizes, overlap)
+            slack = self._rounding(sizes, overlap) + self._roundoff * (
+                sizes + np.nan_to_num(np.abs(settled), posinf=0)
+            )
             last = self._sum(self.amounts, np.roll(self.first, -1))
             equal = self._sum(self.amounts / self.rivals)
             middle = settled + self._sum(self.amounts / 2, self.open & finite)
@@ -79,14 +81,17 @@ class Routes:
         fixed = np.where(self._reached(unbound), np.nan, self._sum(self.amounts, ~self.open))
         slack = self._rounding(self._sum(np.abs(self.amounts) / self.rivals, shared), overlap)
         owners = np.cumsum(self.first[shared]) - 1
-        return Shares(fixed, slack, self.amounts[shared & self.first], owners, self.places[shared])
+        relative = np.asarray((2 * self.call.rank + 1) * self._roundoff)
+        return Shares(
+            fixed, slack, relative, self.amounts[shared & self.first], owners, self.places[shared]
+        )
 
     def _rounding(self, parts: Array, overlap: int) -> Array:
         """A part may be divided on each axis in turn, and fractions do not add up exactly."""
         own, sums_in = FORMATS[self.call.dtype], accumulator(self.call.dtype)
         sums = self._sum(np.abs(self.amounts), np.isfinite(self.amounts))
         dividing = 2 * self.call.rank * (own.roundoff * parts + overlap * own.smallest)
-        adding = (overlap * sums_in.roundoff + own.roundoff) * sums
+        adding = overlap * sums_in.roundoff * sums
         return np.where(parts > 0, dividing + adding, 0)
 
     def _reached(self, routes: Any) -> Any:

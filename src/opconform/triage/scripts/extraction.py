@@ -62,8 +62,9 @@ class Extraction:
             lines.append(f"{self.method('__init__')}({device})")
         if self._mentions("case"):
             names = [name for name in (*FACTS, "padding", "output_shape") if name != "violation"]
-            facts = {name: value for name in names if literal(value := getattr(self.case, name))}
-            lines.insert(0, f"case = SimpleNamespace(**{facts!r})")
+            sources = {name: literal(getattr(self.case, name)) for name in names}
+            facts = (f"{name}={ast.unparse(source)}" for name, source in sources.items() if source)
+            lines.insert(0, f"case = SimpleNamespace({', '.join(facts)})")
         return ["\n".join(["from types import SimpleNamespace", *lines])] if lines else []
 
     def _mentions(self, name: str) -> bool:

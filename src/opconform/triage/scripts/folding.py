@@ -7,6 +7,7 @@ are dropped. What is left is the framework calls that the adapter makes for that
 import ast
 import builtins
 from collections.abc import Iterable, Iterator
+from math import isfinite
 from typing import Any
 
 _PURE = (
@@ -61,6 +62,8 @@ def changed_attributes(module: ast.Module) -> set[str]:
 
 def literal(value: Any) -> ast.expr | None:
     """Source that evaluates to the value, if it is plain data."""
+    if type(value) is float and not isfinite(value):
+        return ast.parse(f"float('{value}')", mode="eval").body
     try:
         node = ast.parse(repr(value), mode="eval").body
         return node if ast.literal_eval(node) == value else None
