@@ -187,7 +187,8 @@ class Torch(Adapter):
 
 def _before_pooling(case: Case) -> tuple[int, ...]:
     """Padding that no window reads is left off, or `ceil_mode` would start a window on it."""
-    return last_axis_first(case.replace(pad=tuple(map(min, case.padding, pool_padding(case)))))
+    pairs = tuple(map(min, case.padding, pool_padding(case)))
+    return tuple(n for pair in reversed(pairs) for n in pair)
 
 
 def _has_onednn() -> bool:
