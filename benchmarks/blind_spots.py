@@ -11,7 +11,7 @@ entry covers, and goes through the suite's own judge and examination.
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,16 @@ from faults import effects
 from faults.backend import Planted
 
 from opconform import Case, adapters, parse_case
+from opconform.cases.inputs import expect, make_inputs
 from opconform.engine.checker import Checker
 from opconform.engine.examination import Attempt, Examiner, Job, drive
+from opconform.judge.comparison import Comparison
 from opconform.judge.deviations import Deviation, read_deviations
+from opconform.judge.deviations.entry import UNDIAGNOSED
 from opconform.judge.outcome import Lost
+from opconform.judge.outputs import wrong_value
 from opconform.reference.arrays import Array
+from opconform.reference.bounds import Expectation
 from opconform.results.explain import target_name
 from opconform.results.records import Fault, Row, Run, faults
 from opconform.results.store import read_runs
@@ -54,6 +59,22 @@ def shipped(backend: str) -> list[Deviation]:
     return read_deviations(filter(Path.is_file, paths))
 
 
+def could_fit(
+    entries: list[Deviation], case: Case, expected: Expectation, output: str, edit: effects.Edit
+) -> bool:
+    """Whether the junk fits an entry, given any diagnosis. Making a real one takes far longer."""
+    junk = edit(case, np.array(expected.values[output]))
+    comparison = Comparison(expected, {output: junk.astype(case.outputs[output][1]).astype(float)})
+    if not comparison.wrong:
+        return False
+    fault = wrong_value(case, comparison, output)
+    return any(
+        not entry.mismatch(fault | {"diagnosis": diagnosis})
+        for entry in entries
+        for diagnosis in entry.diagnosis or (UNDIAGNOSED, "precision")
+    )
+
+
 class Planter:
     def __init__(self, run: Run, deviations: list[Deviation]) -> None:
         self.rows = {row["case"]: row for row in run.rows}
@@ -62,10 +83,12 @@ class Planter:
     def excuses(self, case: Case) -> Iterator[tuple[str, str]]:
         """Each kind of junk that would go unreported on this case, with the entry at fault."""
         entries = [entry for entry in self.examiner.applicable if entry.covers(case)]
+        expected = cache(lambda: expect(case, make_inputs(case)))
         for output in case.outputs:
             wrong = Fault(status="wrong_value", output=output)
-            if any(entry.concerns(case, wrong) and entry.names_output(wrong) for entry in entries):
-                for kind, edit in JUNK.items():
+            about = [e for e in entries if e.concerns(case, wrong) and e.names_output(wrong)]
+            for kind, edit in JUNK.items() if about else ():
+                if could_fit(about, case, expected(), output, edit):
                     kernel = Planted("batch >= 0", effects.on_output(output, edit))
                     yield from self._excused(kind, case, Checker(kernel).attempt(case))
         if any(CRASH in entry.status for entry in entries):
@@ -96,6 +119,7 @@ def measure(run: Run, deviations: list[Deviation]) -> tuple[int, dict[str, set[t
 
 
 if __name__ == "__main__":
+    np.seterr(all="ignore")
     for run in read_runs(map(Path, sys.argv[1:])):
         total, blind = measure(run, shipped(run.header["backend"]))
         share = len(blind) / max(total, 1)

@@ -23,12 +23,10 @@ def misshared(actual: Any, bound: Any, *shares: Any) -> Any:
     """A mask of elements that have, between them, more or less than any split gives them."""
     fixed, slack, relative, amounts, owners, places = shares
     counts, size = np.bincount(owners), actual.size
-    claims = np.bincount(places, (np.abs(amounts) * counts)[owners], size)
+    own_rounding = np.bincount(places, (np.abs(amounts) * counts)[owners], size) * 2.0**-50
     free = ~np.isfinite(actual - fixed).ravel() | (np.bincount(places, minlength=size) == 0)
     wanted = np.where(free, 0, (actual - fixed).ravel())
-    room = (
-        bound + slack + relative * np.abs(actual)
-    ).ravel() + claims * 2.0**-50  # Ours rounds too.
+    room = (bound + slack + relative * np.abs(actual)).ravel() + own_rounding
     room = np.where(free, np.inf, room)
     # Kernels give all to the first or the last, or the same to each. Start from the nearest.
     starts = np.diff(owners, prepend=-1) > 0

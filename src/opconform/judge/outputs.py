@@ -67,13 +67,13 @@ def _faults(case: Case, comparison: Comparison, returned: Returned) -> Iterator[
             message = f"{name} is {returned.dtypes[name]}, expected {dtype}"
             yield Fault(status="wrong_dtype", output=name, clause=form, message=message)
         if name in comparison.wrong:
-            yield _wrong_value(case, comparison, name)
+            yield wrong_value(case, comparison, name)
     if returned.modified:
         message = f"the call changed {' and '.join(returned.modified)}"
         yield Fault(status="input_modified", clause=clauses.UNMODIFIED.id, message=message)
 
 
-def _wrong_value(case: Case, comparison: Comparison, name: str) -> Fault:
+def wrong_value(case: Case, comparison: Comparison, name: str) -> Fault:
     operator, expected = case.operator, comparison.expected
     fault = Fault(
         status="wrong_value",
