@@ -55,7 +55,7 @@ def pool_padding_name(case: Case) -> str | None:
         return None
     if case.pad == "same":
         return "same"
-    if not any(map(any, pool_padding(case))):
+    if set(pool_padding(case)) == {(0, 0)}:
         return "valid"
     as_same = pool_padding(case) == case.replace(pad="same").padding
     return "same" if case.op == "avg_pool" and as_same else None

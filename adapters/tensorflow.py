@@ -206,7 +206,7 @@ def _pool_padding(case: Case) -> Any:
     if name:
         return name.upper()
     if case.op == "max_pool" and case.rank < 3 and set(case.dilation) == {1}:
-        return [[0, 0], *map(list, pool_padding(case)), [0, 0]]
+        return [[0, 0], *(list(pair) for pair in pool_padding(case)), [0, 0]]
     return None
 
 

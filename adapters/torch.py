@@ -187,7 +187,7 @@ class Torch(Adapter):
 
 def _before_pooling(case: Case) -> tuple[int, ...]:
     """Padding that no window reads is left off, or `ceil_mode` would start a window on it."""
-    pairs = tuple(map(min, case.padding, pool_padding(case)))
+    pairs = [min(both) for both in zip(case.padding, pool_padding(case), strict=True)]
     return tuple(n for pair in reversed(pairs) for n in pair)
 
 
