@@ -1,4 +1,4 @@
-"""MindSpore in PyNative mode: `ops.PReLU`, and the convolution layers of `nn`."""
+"""MindSpore in PyNative mode: `ops.PReLU`, `ops.pad`, and the convolution and pooling layers of `nn`."""
 
 import os
 from collections.abc import Sequence
@@ -47,13 +47,19 @@ class MindSpore(Adapter):
 
     def unsupported(self, case: Case) -> str | None:
         dtypes = ["float16", "float32", *["bfloat16"] * (self.device == "ascend")]
-        if case.windowed and case.dtype not in dtypes:
+        if case.windowed and "w" in case.operands and case.dtype not in dtypes:
             return f"MindSpore has no {case.dtype} convolution on this device"
+        if case.windowed and case.dtype == "bfloat16" and self.device == "cpu":
+            return "MindSpore has no bfloat16 pooling or padding on the CPU"
         if case.pad_mode == "circular" and self.device == "ascend":
             return "ops.pad has no circular mode on Ascend"
+        if case.op == "avg_pool" and _dilated(case):
+            return "MindSpore's average pooling has no dilation argument"
         return None
 
     def composed(self, case: Case) -> bool:
+        if "w" not in case.operands:
+            return _pads_first(case) or (case.op == "avg_pool" and _lifted_average(case))
         return case.pad_mode != "zeros" or _lifted(case)
 
     def algorithm(self, case: Case) -> str | None:
@@ -92,6 +98,91 @@ class MindSpore(Adapter):
         return with_steps(case, layer)(x)
 
     conv_transpose = conv
+
+    def max_pool(self, case: Case, x: Any) -> Any:
+        return weightless_cell(case)(x)
+
+    avg_pool = pad = max_pool
+
+
+def weightless_cell(case: Case) -> Any:
+    if case.op == "pad":
+        return _pad_cell(case)
+    return _max_pool_cell(case) if case.op == "max_pool" else _avg_pool_cell(case)
+
+
+def _pad_cell(case: Case) -> Any:
+    if case.pad_mode == "zeros":
+        return Applied(ops.pad, last_axis_first(case), "constant", case.value)
+    if case.pad_mode == "reflect" and case.rank == 3:  # ops.pad reflects at most two axes.
+        return nn.ReflectionPad3d(last_axis_first(case))
+    return Applied(ops.pad, last_axis_first(case), case.pad_mode)
+
+
+def _max_pool_cell(case: Case) -> Any:
+    layer = getattr(nn, f"MaxPool{case.rank}d")
+    kernel, stride = _per_axis(case.kernel), _per_axis(case.stride)
+    if _named_max(case):
+        return layer(kernel, stride, "same" if case.pad == "same" else "valid")
+    dilation = _per_axis(case.dilation) if _dilated(case) else 1
+    if _pads_first(case):
+        pad = Applied(ops.pad, last_axis_first(_trimmed(case)), "constant", float("-inf"))
+        return nn.SequentialCell(pad, layer(kernel, stride, "pad", 0, dilation, ceil_mode=case.ceil))
+    if not case.symmetric:
+        sides = tuple(n for pair in case.padding for n in pair)
+        return Applied(ops.MaxPool3D(kernel, stride, "pad", sides, case.ceil))
+    return layer(kernel, stride, "pad", _per_axis(case.before), dilation, ceil_mode=case.ceil)
+
+
+def _avg_pool_cell(case: Case) -> Any:
+    layer = getattr(nn, f"AvgPool{case.rank}d")
+    kernel, stride = _per_axis(case.kernel), _per_axis(case.stride)
+    if case.pad == "same":
+        return layer(kernel, stride, "same", 0, case.ceil, case.count_pad)
+    if not (case.padded or case.ceil):
+        return layer(kernel, stride)
+    if case.symmetric:
+        return layer(kernel, stride, "pad", _per_axis(case.before), case.ceil, case.count_pad)
+    sides = tuple(n for pair in case.padding for n in pair)
+    if _lifted_average(case):
+        window = (1, kernel), (1, stride), (0, 0, *sides)
+        return Lifted(Applied(ops.avg_pool2d, *window, case.ceil, case.count_pad))
+    pool = getattr(ops, f"avg_pool{case.rank}d")
+    return Applied(pool, kernel, stride, sides, case.ceil, case.count_pad)
+
+
+def _lifted_average(case: Case) -> bool:
+    """Only `ops.avg_pool2d` and `ops.avg_pool3d` pad each side by itself."""
+    return case.rank == 1 and not (case.symmetric or case.pad == "same")
+
+
+def _named_max(case: Case) -> bool:
+    """Whether a maximum can do without pad_mode="pad", which ceil and a dilation need."""
+    return (case.pad == "same" or not case.padded) and not (case.ceil or _dilated(case))
+
+
+def _pads_first(case: Case) -> bool:
+    """Of the maximum's calls, only `ops.MaxPool3D` pads each side by itself. It cannot dilate."""
+    if case.op != "max_pool" or case.symmetric or _named_max(case):
+        return False
+    return case.rank < 3 or _dilated(case)
+
+
+def _trimmed(case: Case) -> Case:
+    """Without the padding past the last window, in which ceil would start one more."""
+    if not case.ceil:
+        return case
+    axes = zip(case.padding, case.window.leftover, strict=True)
+    return case.replace(pad=tuple((a, b - max(min(left, b), 0)) for (a, b), left in axes))
+
+
+def _dilated(case: Case) -> bool:
+    return set(case.dilation) != {1}
+
+
+def _per_axis(values: tuple[int, ...]) -> Any:
+    """The 1-D layers take a number."""
+    return values[0] if len(values) == 1 else values
 
 
 def make_layer(case: Case) -> Any:
@@ -141,6 +232,15 @@ def _lifted(case: Case) -> bool:
     if not case.windowed or case.rank != 1 or case.pad_mode != "zeros":
         return False
     return any(case.output_pad) or not (case.symmetric or case.pad == "same")
+
+
+class Applied(nn.Cell):  # type: ignore[misc]
+    def __init__(self, function: Function, *arguments: Any) -> None:
+        super().__init__()
+        self.function, self.arguments = function, arguments
+
+    def construct(self, x: Any) -> Any:
+        return self.function(x, *self.arguments)
 
 
 class Padded(nn.Cell):  # type: ignore[misc]

@@ -7,7 +7,7 @@ import mindspore as ms
 from mindspore import nn, ops
 
 from opconform.adapter import Function
-from opconform.adapters.mindspore import MindSpore, layer_weight, make_layer, with_steps
+from opconform.adapters.mindspore import MindSpore, layer_weight, make_layer, weightless_cell, with_steps
 from opconform.cases.case import Case
 from opconform.machine import cache_folder
 
@@ -32,7 +32,10 @@ class MindSporeGraph(MindSpore):
     def differentiate(self, case: Case, operator: Function) -> Function:
         """A graph is compiled from a Cell's source, so the Cell stands in for `operator`."""
 
-        def step(dy: Any, x: Any, w: Any, bias: Any = None) -> Any:
+        def step(dy: Any, x: Any, w: Any = None, bias: Any = None) -> Any:
+            if "w" not in case.operands:
+                y, pull_back = ms.vjp(weightless_cell(case), x)
+                return y, *pull_back(dy)
             if case.op == "prelu":
                 y, pull_back = ms.vjp(PReLUNet(), x, w)
                 return y, *pull_back(dy)

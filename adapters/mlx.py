@@ -51,16 +51,22 @@ class Mlx(Adapter):
             return "mx.conv_general has no output_pad argument to check"
         if case.transposed and case.groups > 1 and case.w[0] % case.groups:
             return "MLX's transposed weight has no axis for all of the input channels"
+        if _pools(case) and set(case.dilation) != {1}:
+            return "MLX's pooling layers have no dilation argument"
+        if case.op == "avg_pool" and (any(case.overhang) or (case.padded and not case.count_pad)):
+            return "MLX's average always divides by the whole kernel"
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.bias is not None or case.pad_mode != "zeros"
+        if _pools(case):
+            return _pads_first(case)
+        return case.bias is not None or (case.op != "pad" and case.pad_mode != "zeros")
 
     def algorithm(self, case: Case) -> str | None:
         """On Metal, dense 3x3 layers whose channels are multiples of 32 may take Winograd's."""
         if self.device != "mps":
             return cudnn_algorithm(self.device, case)
-        if not case.windowed or case.kernel != (3, 3) or case.groups != 1:
+        if "w" not in case.operands or case.kernel != (3, 3) or case.groups != 1:
             return None
         aligned = case.in_channels % 32 == case.out_channels % 32 == 0
         return "winograd" if aligned and case.stride == case.dilation == (1, 1) else None
@@ -141,6 +147,44 @@ class Mlx(Adapter):
             **({"output_padding": extra} if any(case.output_pad) else {}),
         )
         return _leave(case, y, bias)
+
+    def max_pool(self, case: Case, x: Any) -> Any:
+        return _pool(case, x, getattr(nn, f"MaxPool{case.rank}d"), float("-inf"))
+
+    def avg_pool(self, case: Case, x: Any) -> Any:
+        return _pool(case, x, getattr(nn, f"AvgPool{case.rank}d"), 0)
+
+    def pad(self, case: Case, x: Any) -> Any:
+        amounts = [(0, 0), (0, 0), *case.padding]
+        if case.pad_mode == "zeros":
+            return mx.pad(x, amounts, constant_values=case.value)
+        return mx.pad(x, amounts, NUMPY_MODES[case.pad_mode])
+
+
+def _pool(case: Case, x: Any, layer: Any, fill: float) -> Any:
+    x = x.transpose(channels_last(len(case.x)))
+    if _pads_first(case):
+        x = mx.pad(x, [(0, 0), *_floor_padding(case), (0, 0)], constant_values=fill)
+        return _leave(case, layer(case.kernel, case.stride)(x), None)
+    return _leave(case, layer(case.kernel, case.stride, case.before)(x), None)
+
+
+def _pools(case: Case) -> bool:
+    return case.op in ("max_pool", "avg_pool")
+
+
+def _pads_first(case: Case) -> bool:
+    """The layers pad both sides alike."""
+    return any(before != after for before, after in _floor_padding(case))
+
+
+def _floor_padding(case: Case) -> list[tuple[int, int]]:
+    """The layers have no ceil. Where it matters, the padding ends with the last window instead."""
+    padding = []
+    for (before, after), left, s in zip(case.padding, case.window.leftover, case.stride, strict=True):
+        matters = case.ceil and not 0 <= left < s
+        padding.append((before, max(after - left, min(after, 0)) if matters else after))
+    return padding
 
 
 def _general(case: Case) -> bool:

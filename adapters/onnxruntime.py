@@ -15,15 +15,11 @@ from opconform.adapter import Adapter
 from opconform.adapters._cudnn import cudnn_algorithm
 from opconform.adapters._environment import variables
 from opconform.adapters._onednn import onednn_settings
-from opconform.adapters._onnx import onnx_nodes, slope_shape
+from opconform.adapters._onnx import OP_TYPES, OPSET, onnx_nodes, opset, slope_shape
 from opconform.cases.case import Case
 
 ort.disable_telemetry_events()
 
-#: The first with circular padding. Every release since 1.15 loads it.
-OPSET = 19
-#: The first with bfloat16 convolution. Only bfloat16 cases use it.
-BFLOAT16_OPSET = 22
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
     "cuda": "CUDAExecutionProvider",
@@ -37,6 +33,10 @@ PROVIDERS = {
     "dnnl": "DnnlExecutionProvider",
     "xnnpack": "XnnpackExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
+}
+NO_CPU_KERNEL = {
+    **dict.fromkeys(("conv", "conv_transpose", "avg_pool"), ("float64", "bfloat16")),
+    "max_pool": ("bfloat16",),
 }
 CUDA_OPTIONS = ("use_tf32", "cudnn_conv_algo_search", "prefer_nhwc")
 VARIABLES = ("MLAS_NCHWC_FILTERSET_BALANCE", "MLAS_NCHWC_FSS_TARGET", "NVIDIA_TF32_OVERRIDE")
@@ -67,12 +67,13 @@ class OnnxRuntime(Adapter):
     def unsupported(self, case: Case) -> str | None:
         if case.w_type != "tensor":
             return "a model's weight is always a tensor"
-        if self.device == "cpu" and case.windowed and case.dtype in ("float64", "bfloat16"):
-            return f"the CPU provider lists no {case.dtype} convolution among its kernels"
+        if self.device == "cpu" and case.dtype in NO_CPU_KERNEL.get(case.op, ()):
+            operator = "convolution" if "w" in case.operands else OP_TYPES[case.op]
+            return f"the CPU provider lists no {case.dtype} {operator} among its kernels"
         return None
 
     def composed(self, case: Case) -> bool:
-        return bool(case.pad_mode != "zeros")
+        return case.op != "pad" and case.pad_mode != "zeros"
 
     def algorithm(self, case: Case) -> str | None:
         return cudnn_algorithm(self.device, case)
@@ -85,22 +86,25 @@ class OnnxRuntime(Adapter):
 
     conv_transpose = conv
 
+    def max_pool(self, case: Case, x: Any) -> Any:
+        return self._infer(case, x)
+
+    avg_pool = pad = max_pool
+
     def _infer(self, case: Case, x: Any, **constants: Any) -> Any:
-        session = self._session(onnx_nodes(case), case.x, case.dtype, constants)
+        session = self._session(onnx_nodes(case), opset(case), case.x, case.dtype, constants)
         if case.dtype == "bfloat16" and case.x_type == "tensor":
             return _run_bfloat16(session, x)
         return session.run(None, {"x": x})[0]
 
-    def _session(self, nodes: list[Any], shape: Any, dtype: str, constants: dict[str, Any]) -> Any:
+    def _session(self, nodes: list[Any], version: int, shape: Any, dtype: str, constants: dict[str, Any]) -> Any:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         x = helper.make_tensor_value_info("x", element, shape)
         y = helper.make_empty_tensor_value_info("y")
         weights = [numpy_helper.from_array(v, k) for k, v in constants.items() if v is not None]
         model = helper.make_model_gen_version(
             helper.make_graph(nodes, "case", [x], [y], weights),
-            opset_imports=[
-                helper.make_opsetid("", BFLOAT16_OPSET if dtype == "bfloat16" else OPSET)
-            ],
+            opset_imports=[helper.make_opsetid("", version)],
         )
         options = ort.SessionOptions()
         if self.device != "cpu":  # A node that the provider cannot run must fail, not move.
@@ -112,7 +116,7 @@ class OnnxRuntime(Adapter):
     def _trial_session(self) -> Any:
         conv = helper.make_node("Conv", ["x", "w"], ["y"])
         weights = {"w": np.ones((1, 1, 3, 3), "float32")}
-        return self._session([conv], (1, 1, 4, 4), "float32", weights)
+        return self._session([conv], OPSET, (1, 1, 4, 4), "float32", weights)
 
     def _starts(self) -> bool:
         """A provider is listed if it was compiled in, even with no hardware or driver for it."""

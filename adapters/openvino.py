@@ -12,6 +12,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 from openvino import opset13 as ops
+from openvino import opset14
 
 from opconform.adapter import Adapter, Function
 from opconform.adapters._onednn import onednn_settings
@@ -19,7 +20,7 @@ from opconform.cases.case import Case
 
 TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64", "int32": "i32"}
 AUTO_PAD = {"same": "same_upper", "same_lower": "same_lower", "valid": "valid"}
-PAD_MODES = {"reflect": "reflect", "replicate": "edge"}
+PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge"}
 
 core = ov.Core()
 
@@ -60,10 +61,12 @@ class OpenVino(Adapter):
             return "OpenVINO has no bias argument to check"
         if case.pad_mode == "circular":
             return "Pad has no circular mode"
+        if case.op == "avg_pool" and _dilated(case) and not _has_dilated_average():
+            return "AvgPool has no dilations in this release"
         return None
 
     def composed(self, case: Case) -> bool:
-        return case.bias is not None or case.pad_mode != "zeros"
+        return case.bias is not None or (case.op != "pad" and case.pad_mode != "zeros")
 
     def algorithm(self, case: Case) -> str | None:
         """The GPU plug-in has Winograd kernels, which GPU_DISABLE_WINOGRAD_CONVOLUTION bars."""
@@ -102,7 +105,7 @@ class OpenVino(Adapter):
     def conv(self, case: Case, x: Any, w: Any, bias: Any = None) -> Any:
         padding = _padding(case)
         if case.pad_mode != "zeros":
-            x = ops.pad(x, [0, 0, *case.before], [0, 0, *case.after], PAD_MODES[case.pad_mode])
+            x = self.pad(case, x)
             padding = {"pads_begin": [0] * case.rank, "pads_end": [0] * case.rank}
         conv = ops.convolution if case.groups == 1 else ops.group_convolution
         y = conv(x, _grouped(case, w), strides=case.stride, dilations=case.dilation, **padding)
@@ -126,6 +129,23 @@ class OpenVino(Adapter):
         )
         return _add(case, y, bias)
 
+    def max_pool(self, case: Case, x: Any) -> Any:
+        return opset14.max_pool(x, dilations=case.dilation, **_window(case)).output(0)
+
+    def avg_pool(self, case: Case, x: Any) -> Any:
+        if _dilated(case):
+            return ov.opset16.avg_pool(
+                x, exclude_pad=not case.count_pad, dilations=case.dilation, **_window(case)
+            )
+        return opset14.avg_pool(x, exclude_pad=not case.count_pad, **_window(case))
+
+    def pad(self, case: Case, x: Any) -> Any:
+        before, after = [0, 0, *case.before], [0, 0, *case.after]
+        if case.value != 0:
+            value = ops.constant(case.value, x.get_element_type())
+            return ops.pad(x, before, after, "constant", value)
+        return ops.pad(x, before, after, PAD_MODES[case.pad_mode])
+
     def _compiled(self, x: Any, y: Any) -> Any:
         return core.compile_model(ov.Model([y], [x]), self.device.upper(), self.config)
 
@@ -145,10 +165,29 @@ def _constant(weight: Any) -> Any:
 
 
 def _padding(case: Case) -> dict[str, Any]:
-    if isinstance(case.pad, str):
+    if isinstance(case.pad, str) and not (case.pad == "valid" and case.ceil):
         unused = [0] * case.rank
         return {"auto_pad": AUTO_PAD[case.pad], "pads_begin": unused, "pads_end": unused}
     return {"pads_begin": case.before, "pads_end": case.after}
+
+
+def _window(case: Case) -> dict[str, Any]:
+    """Plain `ceil` would keep a last window that starts after the input."""
+    return {
+        "kernel_shape": case.kernel,
+        "strides": case.stride,
+        "rounding_type": "ceil_torch" if case.ceil else "floor",
+        **_padding(case),
+    }
+
+
+def _dilated(case: Case) -> bool:
+    return set(case.dilation) != {1}
+
+
+def _has_dilated_average() -> bool:
+    newest = getattr(getattr(ov, "opset16", None), "avg_pool", opset14.avg_pool)
+    return newest is not opset14.avg_pool
 
 
 def _grouped(case: Case, w: Any) -> Any:

@@ -53,12 +53,14 @@ class Paddle(Adapter):
 
     def unsupported(self, case: Case) -> str | None:
         half = case.dtype == "float16" or (case.dtype == "bfloat16" and case.windowed)
-        if half and self.device == "cpu":
+        if half and self.device == "cpu" and not (case.dtype == "float16" and _pools(case)):
             return f"Paddle has no {case.dtype} kernels on the CPU"
+        if _pools(case) and set(case.dilation) != {1}:
+            return "Paddle's pooling has no dilation argument"
         return None
 
     def composed(self, case: Case) -> bool:
-        return bool(case.pad_mode != "zeros")
+        return case.op != "pad" and case.pad_mode != "zeros"
 
     def algorithm(self, case: Case) -> str | None:
         return cudnn_algorithm(self.device, case)
@@ -129,6 +131,34 @@ class Paddle(Adapter):
         )
         return _leave(case, y)
 
+    def max_pool(self, case: Case, x: Any) -> Any:
+        pool = getattr(F, f"max_pool{case.rank}d")
+        return _leave(case, pool(_enter(case, x), **_window(case)))
+
+    def avg_pool(self, case: Case, x: Any) -> Any:
+        pool = getattr(F, f"avg_pool{case.rank}d")
+        return _leave(case, pool(_enter(case, x), exclusive=not case.count_pad, **_window(case)))
+
+    def pad(self, case: Case, x: Any) -> Any:
+        amounts = list(last_axis_first(case))
+        mode = "constant" if case.pad_mode == "zeros" else case.pad_mode
+        return _leave(case, F.pad(_enter(case, x), amounts, mode, case.value, _format(case)))
+
+
+def _pools(case: Case) -> bool:
+    return case.op in ("max_pool", "avg_pool")
+
+
+def _window(case: Case) -> dict[str, Any]:
+    padding, _ = _padding(case.explicit if case.pad == "valid" and case.ceil else case)
+    return {
+        "kernel_size": case.kernel,
+        "stride": case.stride,
+        "padding": padding,
+        "ceil_mode": case.ceil,
+        **({"data_format": _format(case)} if case.rank > 1 else {}),
+    }
+
 
 def _padding(case: Case) -> tuple[Any, Any]:
     """The `padding` and `output_padding` arguments."""
@@ -140,8 +170,9 @@ def _padding(case: Case) -> tuple[Any, Any]:
 
 
 def _last(case: Case) -> bool:
-    """Whether to make the channels-last call."""
-    return case.layout == "channels_last" and case.x_type == "tensor" and case.rank in (1, 2, 3)
+    """Whether to make the channels-last call, which 1-D pooling lacks."""
+    ranks = (2, 3) if _pools(case) else (1, 2, 3)
+    return case.layout == "channels_last" and case.x_type == "tensor" and case.rank in ranks
 
 
 def _format(case: Case) -> str:

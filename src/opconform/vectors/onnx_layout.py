@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from opconform.adapters._onnx import OP_TYPES as OP_TYPES
-from opconform.adapters._onnx import onnx_nodes, slope_shape
+from opconform.adapters._onnx import onnx_nodes, opset, slope_shape
 from opconform.cases.case import Case
 from opconform.reference.arrays import Array, Arrays
 
@@ -24,8 +24,7 @@ def write_test(folder: Path, case: Case, inputs: Arrays, y: Array) -> None:
         for name, a in (inputs | {"y": y}).items()
     ]
     *given, result = (helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in tensors)
-    # The oldest that will do: Pad wraps around from 19 on, and Conv takes bfloat16 from 22 on.
-    opsets = [helper.make_opsetid("", 22 if case.dtype == "bfloat16" else 19)]
+    opsets = [helper.make_opsetid("", opset(case))]
     graph = helper.make_graph(_nodes(case), case.line, given, [result])
     data = folder / "test_data_set_0"
     data.mkdir(parents=True)
