@@ -27,7 +27,9 @@ def onnx_nodes(case: Case, **attributes: Any) -> list[Any]:
         return _pad_nodes(case, "y")
     operands, nodes = list(case.operands), []
     if case.stride:
-        attributes |= {"strides": case.stride, "dilations": case.dilation}
+        attributes |= {"strides": case.stride}
+        if case.op != "avg_pool" or set(case.dilation) != {1}:  # It has none before opset 19.
+            attributes |= {"dilations": case.dilation}
         if case.op in ("max_pool", "avg_pool"):
             attributes |= {"kernel_shape": case.kernel, "ceil_mode": int(case.ceil)}
         else:

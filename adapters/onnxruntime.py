@@ -20,6 +20,8 @@ from opconform.cases.case import Case
 
 ort.disable_telemetry_events()
 
+#: Up to this one, as in most exported models, AveragePool has a kernel of its own.
+OLDER_OPSET = 18
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
     "cuda": "CUDAExecutionProvider",
@@ -92,7 +94,8 @@ class OnnxRuntime(Adapter):
     avg_pool = pad = max_pool
 
     def _infer(self, case: Case, x: Any, **constants: Any) -> Any:
-        session = self._session(onnx_nodes(case), opset(case), case.x, case.dtype, constants)
+        version = OLDER_OPSET if _older_average(case) else opset(case)
+        session = self._session(onnx_nodes(case), version, case.x, case.dtype, constants)
         if case.dtype == "bfloat16" and case.x_type == "tensor":
             return _run_bfloat16(session, x)
         return session.run(None, {"x": x})[0]
@@ -125,6 +128,13 @@ class OnnxRuntime(Adapter):
         except Exception:
             return self.device == "cpu"
         return True
+
+
+def _older_average(case: Case) -> bool:
+    """The layout, which a session does not see, shares the averages out between two kernels."""
+    if case.op != "avg_pool" or case.layout == "contiguous":
+        return False
+    return set(case.dilation) == {1} and opset(case) == OPSET
 
 
 def _run_bfloat16(session: Any, x: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 # is too new to rely on.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
+import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
@@ -142,8 +143,9 @@ class OpenVino(Adapter):
     def pad(self, case: Case, x: Any) -> Any:
         before, after = [0, 0, *case.before], [0, 0, *case.after]
         if case.value != 0:
-            value = ops.constant(case.value, x.get_element_type())
-            return ops.pad(x, before, after, "constant", value)
+            value = np.array(case.value).astype(case.dtype)
+            bits = value.view("uint16") if case.dtype == "bfloat16" else value
+            return ops.pad(x, before, after, "constant", _constant(bits))
         return ops.pad(x, before, after, PAD_MODES[case.pad_mode])
 
     def _compiled(self, x: Any, y: Any) -> Any:
