@@ -127,7 +127,9 @@ def _max_pool_cell(case: Case) -> Any:
     dilation = _per_axis(case.dilation) if _dilated(case) else 1
     if _pads_first(case):
         pad = Applied(ops.pad, last_axis_first(_trimmed(case)), "constant", float("-inf"))
-        return nn.SequentialCell(pad, layer(kernel, stride, "pad", 0, dilation, ceil_mode=case.ceil))
+        return nn.SequentialCell(
+            pad, layer(kernel, stride, "pad", 0, dilation, ceil_mode=case.ceil)
+        )
     if not case.symmetric:
         sides = tuple(n for pair in case.padding for n in pair)
         return Applied(ops.MaxPool3D(kernel, stride, "pad", sides, case.ceil))

@@ -7,7 +7,13 @@ import mindspore as ms
 from mindspore import nn, ops
 
 from opconform.adapter import Function
-from opconform.adapters.mindspore import MindSpore, layer_weight, make_layer, weightless_cell, with_steps
+from opconform.adapters.mindspore import (
+    MindSpore,
+    layer_weight,
+    make_layer,
+    weightless_cell,
+    with_steps,
+)
 from opconform.cases.case import Case
 from opconform.machine import cache_folder
 

@@ -181,7 +181,9 @@ def _pads_first(case: Case) -> bool:
 def _floor_padding(case: Case) -> list[tuple[int, int]]:
     """The layers have no ceil. Where it matters, the padding ends with the last window instead."""
     padding = []
-    for (before, after), left, s in zip(case.padding, case.window.leftover, case.stride, strict=True):
+    for (before, after), left, s in zip(
+        case.padding, case.window.leftover, case.stride, strict=True
+    ):
         matters = case.ceil and not 0 <= left < s
         padding.append((before, max(after - left, min(after, 0)) if matters else after))
     return padding

@@ -100,7 +100,9 @@ class OnnxRuntime(Adapter):
             return _run_bfloat16(session, x)
         return session.run(None, {"x": x})[0]
 
-    def _session(self, nodes: list[Any], version: int, shape: Any, dtype: str, constants: dict[str, Any]) -> Any:
+    def _session(
+        self, nodes: list[Any], version: int, shape: Any, dtype: str, constants: dict[str, Any]
+    ) -> Any:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         x = helper.make_tensor_value_info("x", element, shape)
         y = helper.make_empty_tensor_value_info("y")
