@@ -1,4 +1,4 @@
-"""MindSpore in PyNative mode: `ops.PReLU`, `ops.pad`, and the convolution and pooling layers of `nn`."""
+"""MindSpore in PyNative mode: `ops.PReLU`, `ops.pad`, and the layers of `nn`."""
 
 import os
 from collections.abc import Sequence
