@@ -126,7 +126,7 @@ def _max_pool_cell(case: Case) -> Any:
         return layer(kernel, stride, "same" if case.pad == "same" else "valid")
     dilation = _per_axis(case.dilation) if _dilated(case) else 1
     if _pads_first(case):
-        pad = Applied(ops.pad, last_axis_first(_trimmed(case)), "constant", float("-inf"))
+        pad = Applied(ops.pad, _trimmed_padding(case), "constant", float("-inf"))
         return nn.SequentialCell(
             pad, layer(kernel, stride, "pad", 0, dilation, ceil_mode=case.ceil)
         )
@@ -170,12 +170,13 @@ def _pads_first(case: Case) -> bool:
     return case.rank < 3 or _dilated(case)
 
 
-def _trimmed(case: Case) -> Case:
-    """Without the padding past the last window, in which ceil would start one more."""
-    if not case.ceil:
-        return case
-    axes = zip(case.padding, case.window.leftover, strict=True)
-    return case.replace(pad=tuple((a, b - max(min(left, b), 0)) for (a, b), left in axes))
+def _trimmed_padding(case: Case) -> tuple[int, ...]:
+    """For `ops.pad`, without what lies past the last window, where ceil would start one more."""
+    amounts: tuple[int, ...] = ()
+    for (before, after), left in zip(case.padding, case.window.leftover, strict=True):
+        unused = max(min(left, after), 0) if case.ceil else 0
+        amounts = (before, after - unused, *amounts)
+    return amounts
 
 
 def _dilated(case: Case) -> bool:
