@@ -150,7 +150,7 @@ def _pools(case: Case) -> bool:
 
 
 def _window(case: Case) -> dict[str, Any]:
-    padding, _ = _padding(case.explicit if case.pad == "valid" and case.ceil else case)
+    padding, _ = _padding(case)
     return {
         "kernel_size": case.kernel,
         "stride": case.stride,
@@ -162,7 +162,7 @@ def _window(case: Case) -> dict[str, Any]:
 
 def _padding(case: Case) -> tuple[Any, Any]:
     """The `padding` and `output_padding` arguments."""
-    if case.pad in ("same", "valid"):
+    if case.pad == "same" or (case.pad == "valid" and not case.ceil):
         return str(case.pad).upper(), case.output_pad if any(case.output_pad) else 0
     padding = [n for pair in case.explicit.padding for n in pair]
     extra = case.explicit.output_pad
