@@ -7,8 +7,11 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
+from faults import pooling
+from faults.backend import Planted
 
-from opconform import assert_conforms, load_results, reference
+from opconform import assert_conforms, load_results, parse_case, reference
+from opconform.engine.checker import Checker
 from opconform.reference.shares import misshared
 
 X = np.ones((1, 1, 4), "float32")
@@ -85,6 +88,12 @@ def test_a_linear_program_agrees():
         assert possible == (not wrong[places].any() and not actual[~claimed.any(axis=0)].any())
         verdicts.append(possible)
     assert 50 < sum(verdicts) < 250
+
+
+def test_another_allowed_split_costs_no_bits():
+    case = parse_case("max_pool x=1x4x400 kernel=9 stride=2 dtype=bfloat16 grad=yes data=real")
+    row = Checker(Planted("grad", pooling.pooled(ties="last"))).check(case)
+    assert (row["convention"], row["bits"] > 7) == ("gradient_at_tie=last", True)
 
 
 ADAPTER = """

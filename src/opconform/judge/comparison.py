@@ -64,6 +64,15 @@ class Comparison:
         self.conventions |= {next(iter(fit), f"{q}=varies") for q, fit in taken.items() if q}
         return None
 
+    def nearest(self, name: str) -> Array:
+        """The allowed values to measure errors from, so that taking another one is no error."""
+        nearest, actual = self.expected.values[name], self.actual[name]
+        for choice in self.expected.choices if name not in self.misshared else ():
+            if choice.output == name:
+                closer = choice.where & (np.abs(actual - choice.value) < np.abs(actual - nearest))
+                nearest = np.where(closer, choice.value, nearest)
+        return nearest
+
     def ratio(self) -> float:
         """The largest error over its bound, among the elements that have one."""
         return max(
@@ -72,7 +81,7 @@ class Comparison:
 
     def _ratios(self, name: str) -> Array:
         bound = self.expected.bounds[name]
-        error = np.abs(self.actual[name] - self.expected.values[name])
+        error = np.abs(self.actual[name] - self.nearest(name))
         return np.where((bound > 0) & np.isfinite(error), np.minimum(error / bound, 1e300), 0.0)
 
     def worst(self, name: str) -> tuple[int, ...]:

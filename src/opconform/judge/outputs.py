@@ -84,7 +84,9 @@ def wrong_value(case: Case, comparison: Comparison, name: str) -> Fault:
         symptoms=" ".join(comparison.symptoms(name)),
         evidence=comparison.evidence(name),
     )
-    bits = effective_bits(comparison.actual[name], expected.values[name], expected.usual_size(name))
+    bits = effective_bits(
+        comparison.actual[name], comparison.nearest(name), expected.usual_size(name)
+    )
     if bits is not None:
         fault["bits"] = round(bits, 1)
     return fault
@@ -111,8 +113,7 @@ def _explained(case: Case, fault: Fault, explained: dict[str, Explanation]) -> F
 def _with_accuracy(case: Case, row: Row, comparison: Comparison) -> Row:
     if case.numeric_clause is clauses.PRECISION and comparison.actual:
         row["ratio"] = float(f"{comparison.ratio():.3g}")
-        values = comparison.expected.values
-        measured = (effective_bits(array, values[k]) for k, array in comparison.actual.items())
+        measured = (effective_bits(a, comparison.nearest(k)) for k, a in comparison.actual.items())
         if bits := [value for value in measured if value is not None]:
             row["bits"] = round(min(bits), 1)
     return row
