@@ -39,8 +39,9 @@ PADDING = clause(
     "Each side has its own padding, which moves the windows and holds no values.", ONNX)
 SAME = clause(
     "W3", "Pooling with same, same_lower and valid",
-    "These pad as they do for convolution. ceil changes nothing with same or same_lower. With "
-    "valid it rounds up as it does with no padding, although ONNX's text has it ignored.", ONNX)
+    "These pad as they do for convolution, and so never by less than 0, as ONNX's formula can. "
+    "ceil changes nothing with same or same_lower. With valid it rounds up as it does with no "
+    "padding, although ONNX's text has it ignored.", f"{ONNX}; TensorFlow's SAME")
 CEIL = clause(
     "W4", "ceil",
     "With ceil an axis gives ceil((n + p - span) / s) + 1 outputs, and the last window is cut "
