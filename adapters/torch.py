@@ -79,13 +79,13 @@ class Torch(Adapter):
             return "MPS has no float64"
         if case.op == "avg_pool" and set(case.dilation) != {1}:
             return "torch's average pooling has no dilation argument"
-        if skips_padding(case) and not case.symmetric:
+        if skips_padding(case) and not (case.symmetric or _ceil_instead(case)):
             return "torch's average pooling leaves out only padding that is alike on both sides"
         return None
 
     def composed(self, case: Case) -> bool:
         """torch pads both sides alike, except in `F.pad` and a convolution's unstrided `same`."""
-        if case.op == "pad":
+        if case.op == "pad" or _ceil_instead(case):
             return False
         return not (case.explicit.symmetric or (case.op == "conv" and _named(case)))
 
@@ -175,7 +175,7 @@ class Torch(Adapter):
             case.kernel,
             stride=case.stride,
             padding=0 if self.composed(case) else case.before,
-            ceil_mode=case.ceil,
+            ceil_mode=case.ceil or _ceil_instead(case),
             count_include_pad=case.count_pad,
         )
 
@@ -183,6 +183,15 @@ class Torch(Adapter):
         if case.pad_mode == "zeros":
             return F.pad(x, last_axis_first(case), value=case.value)
         return F.pad(x, last_axis_first(case), case.pad_mode)
+
+
+def _ceil_instead(case: Case) -> bool:
+    """Whether `ceil_mode` gives the windows of uneven padding that an average does not count."""
+    if case.symmetric or case.negative or case.violation or not skips_padding(case):
+        return False
+    even = case.replace(pad=tuple((n, n) for n in case.before), ceil=True)
+    allowed = all(n <= k // 2 for n, k in zip(case.before, case.kernel, strict=True))
+    return allowed and even.out == case.out
 
 
 def _before_pooling(case: Case) -> tuple[int, ...]:

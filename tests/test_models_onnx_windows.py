@@ -131,7 +131,8 @@ def test_a_declared_output_that_the_case_does_not_give():
     model = build([node("Pad", ["x"], ["y"], pads=[0, 0, 1] * 2)], (1, 2, 3), opset=1)
     model.graph.output[0].CopyFrom(value("y", (1, 2, 9)))
     (layer,) = find_layers(model)
-    assert layer.note == "its output is 1x2x9, but `pad x=1x2x3 pad=1` gives 1x2x5"
+    assert layer.note.startswith("its output is 1x2x9 by the model's own shapes")
+    assert layer.note.endswith("`pad x=1x2x3 pad=1` gives 1x2x5")
 
 
 ADAPTER = """
@@ -165,3 +166,8 @@ def test_a_backend_is_judged_on_these_layers(tmp_path, name, count_pad, status):
     assert (checked.exit_status, len(checked.results)) == (status, 6), checked
     others = {row["label"] for _, row in checked.results if row["status"] != "pass"}
     assert others == ({"mean"} if status else set())
+
+
+def test_an_average_keeps_the_kernel_of_its_opset():
+    older, newer = (found([pool("AveragePool")], opset=opset) for opset in (17, 19))
+    assert older == [f"{line} layout=sliced" for line in newer]

@@ -127,3 +127,13 @@ def test_a_pooling_module_that_does_not_run():
     net = Apply(lambda x: x)
     net.idle = nn.MaxPool2d(2)
     assert found(net) == ["it did not run on the example input"]
+
+
+def test_pooling_under_vmap_has_its_real_shape():
+    assert found(torch.vmap(nn.MaxPool2d(2))) == ["max_pool x=2x3x6x8 kernel=2 stride=2"]
+
+
+def test_a_pool_whose_forward_is_called_directly_has_run():
+    model = Apply(nn.MaxPool2d(2))
+    model.forward = model.function.forward
+    assert found(model) == ["max_pool x=2x3x6x8 kernel=2 stride=2"]

@@ -115,7 +115,7 @@ def _layers(model: Any, wanted: list[str]) -> Iterator[Layer]:
         elif extra := {attribute.name for attribute in node.attribute} - ATTRIBUTES[node.op_type]:
             yield uncovered(name, f"{node.op_type} with the attribute {min(map(str, extra))}")
         elif weightless:
-            yield window_layer(name, node, types, constants, used)
+            yield window_layer(name, node, types, constants, used, opset)
         else:
             yield _layer(name, node, types, opset)
 

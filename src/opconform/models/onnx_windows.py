@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import TensorProto, helper, numpy_helper
 
-from opconform.adapters._onnx import AUTO_PAD
+from opconform.adapters._onnx import AUTO_PAD, OPSET
 from opconform.errors import UsageError
 from opconform.models import windows
 from opconform.models.layers import Layer, uncovered
@@ -57,7 +57,9 @@ def is_plumbing(node: Any, types: Types, constants: Constants) -> bool:
         return False
 
 
-def window_layer(name: str, node: Any, types: Types, constants: Constants, used: set[str]) -> Layer:
+def window_layer(
+    name: str, node: Any, types: Types, constants: Constants, used: set[str], opset: int
+) -> Layer:
     """`used` names the tensors that the model reads or returns."""
     x, y = shape_of(types, node.input[0]) or (), shape_of(types, node.output[0])
     given, dtype = attributes_of(node), _dtype(types[node.input[0]].tensor_type.elem_type)
@@ -73,6 +75,8 @@ def window_layer(name: str, node: Any, types: Types, constants: Constants, used:
         return Layer(name, note=str(error))
     arguments["ceil"] = bool(given.get("ceil_mode"))
     arguments["count_pad"] = bool(given.get("count_include_pad"))
+    if node.op_type == "AveragePool" and opset < OPSET:
+        arguments["layout"] = "sliced"  # ONNX Runtime's adapter then calls that opset's own kernel.
     layer = windows.pooling_layer(name, POOLS[node.op_type], x, y, dtype, **arguments)
     if not (case := layer.case):
         return layer

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -169,6 +170,9 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _window(self, function: str, args: Any, kwargs: Any, result: Any) -> None:
         name, x = self.names[self.running[-1][0]], next(tensors_in((args, kwargs)))
+        # A parent may call a module's `forward`, and no hook then runs.
+        callers = (frame.f_locals.get("self") for frame, _ in walk_stack(None))
+        self.ran.update(caller for caller in callers if _pools_or_pads(caller))
         unusual = self._unusual(name, x)
         layout = "contiguous" if unusual else _layout(x)
         if layer := window_layer(name, function, args, kwargs, result, layout):

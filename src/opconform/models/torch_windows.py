@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 
 from opconform.models import windows
@@ -42,6 +43,8 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         wanted = name == "pad" or name.startswith("lp_pool") or _POOL.fullmatch(name)
         if not wanted or re.match(r"torch\._ops\.(?!aten$)", function.__module__ or ""):
             return function(*args, **kwargs)
+        if any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors_in((args, kwargs)))):
+            return function(*args, **kwargs)  # Under vmap, only the dispatcher sees real shapes.
         self.busy = True
         try:
             result = function(*args, **kwargs)

@@ -84,7 +84,8 @@ def _layer(name: str, describe: Callable[..., Case], y: Shape | None, dtype: str
     layer = express(name, partial(describe, dtype=dtype))
     if layer.case and y is not None and layer.case.output_shape != y:
         ours = shape_text(layer.case.output_shape)
-        return Layer(name, note=f"its output is {shape_text(y)}, but `{layer.case}` gives {ours}")
+        theirs = f"its output is {shape_text(y)} by the model's own shapes"
+        return Layer(name, note=f"{theirs}, but `{layer.case}` gives {ours}")
     return layer
 
 
