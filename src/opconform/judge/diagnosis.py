@@ -14,6 +14,7 @@ from opconform.reference.arrays import Array, Arrays, is_gradient
 from opconform.reference.bounds import NOISIEST_ALGORITHM, Expectation, agrees, effective_bits
 from opconform.reference.formats import FORMATS
 from opconform.reference.operator import Mistake
+from opconform.reference.shares import misshared
 
 Mask = NDArray[np.bool_]
 
@@ -134,6 +135,10 @@ class Diagnosis:
         expected, actual = self.expected, self.actual[name]
         value, dtype = expected.values[name], expected.outputs[name][1]
         bits, full = self._bits(name, wrong), FORMATS[dtype].bits
+        if splits := expected.shares(name):  # A total that is missed by far is no rounding.
+            loose = expected.loose_bound(name, FORMATS[dtype].roundoff)
+            if all(misshared(actual, loose, *shares).any() for shares in splits):
+                return None
         like_transform = self._like_a_transform(name, wrong)
         if not like_transform:
             # A product of two small integers survives any format that is worth the name.
