@@ -96,7 +96,7 @@ def test_bad_usage(cli, tmp_path, arguments, words):
 
 def test_a_full_disk_is_told_and_keeps_what_was_written(tmp_path):
     cases = write_cases(tmp_path, rows_of_width(*range(2, 2000)))
-    command = ["sh", "-c", 'ulimit -f 80; exec "$@"', "sh", sys.executable, "-m", "opconform"]
+    command = ["sh", "-c", 'ulimit -f 160; exec "$@"', "sh", sys.executable, "-m", "opconform"]
     command += ["run", "--backend", write_adapter(tmp_path), "--cases", cases]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2

@@ -8,13 +8,14 @@ from opconform.cases.case import Case
 from opconform.cases.syntax import parse_case
 from opconform.suites import coverage, profiles
 from opconform.suites.design import crossings
-from opconform.suites.design.covering import choose
+from opconform.suites.design.covering import choose, fill_gaps
 from opconform.suites.design.dice import Dice
 from opconform.suites.operators import FAMILIES
 from opconform.suites.operators.conv.draws import classic
 
 CLASSIC_CALLS = 250
 CANDIDATES_PER_CALL = 40
+CANDIDATES_PER_GAP = 150
 
 
 def covering(op: str) -> list[Case]:
@@ -23,6 +24,14 @@ def covering(op: str) -> list[Case]:
     count = family.standard_calls
     chosen = choose([family.draw(dice) for _ in range(count * CANDIDATES_PER_CALL)], count * 2 // 3)
     return [*chosen, *(family.draw(dice, n % 2 == 1) for n in range(count - len(chosen)))]
+
+
+def with_gaps_filled(op: str, cases: list[Case]) -> list[Case]:
+    """An empty batch computes nothing, so it neither covers a pair nor fills a gap here."""
+    dice, family = Dice(f"gaps {op}"), FAMILIES[op]
+    drawn = (family.draw(dice, n % 2 == 1) for n in range(family.gap_calls * CANDIDATES_PER_GAP))
+    present, candidates = ([case for case in some if case.batch] for some in (cases, drawn))
+    return [*cases, *fill_gaps(present, candidates, family.gap_calls)]
 
 
 def boundaries(op: str) -> Iterator[Case]:
@@ -46,7 +55,7 @@ def main(operators: list[str]) -> None:
     families = (crossings.classic_windows(), crossings.one_axis(), crossings.long_axes())
     write("crossings", chain(*families))
     for op in operators:
-        write(op, chain(covering(op), FAMILIES[op].crossed()))
+        write(op, with_gaps_filled(op, [*covering(op), *FAMILIES[op].crossed()]))
         write(f"{op}-boundaries", boundaries(op))
     coverage.record_feasible(operators)
 

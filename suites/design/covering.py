@@ -1,6 +1,6 @@
 """Covering arrays: choosing cases so that the combinations of their features all occur."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -49,6 +49,19 @@ def choose(candidates: Sequence[Case], count: int) -> list[Case]:
         worth[triples[winner]] /= 4
         chosen.append(candidates[start + winner])
     return chosen
+
+
+def fill_gaps(present: Sequence[Case], candidates: Sequence[Case], count: int) -> Iterator[Case]:
+    """One after another, the candidates that have the most pairs which are still missing."""
+    levels = levels_of([*present, *candidates])
+    groups = _feature_groups(levels, 2)
+    pairs = _combinations(levels, groups)
+    missing = np.ones(len(groups) * LEVELS**2, bool)
+    missing[pairs[: len(present)]] = False
+    for _ in range(count):
+        best = int(missing[pairs[len(present) :]].sum(axis=1).argmax())
+        missing[pairs[len(present) + best]] = False
+        yield candidates[best]
 
 
 def _feature_groups(levels: Any, strength: int) -> Any:

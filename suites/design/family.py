@@ -27,7 +27,9 @@ class Family(ABC):
 
     #: Calls drawn for `standard`. JAX compiles every one, which is what limits them.
     standard_calls: ClassVar[int] = 100
-    #: How many of those are in `smoke` too.
+    #: Further calls for `standard`, chosen for the pairs of features that it still lacks.
+    gap_calls: ClassVar[int] = 0
+    #: How many of the drawn calls are in `smoke` too.
     smoke_calls: ClassVar[int] = 20
     #: Further calls drawn for `full`.
     full_calls: ClassVar[int] = 1000

@@ -33,6 +33,7 @@ CLASSIC_DRAWS = 8
 
 class PoolFamily(WindowFamily):
     smoke_calls, standard_calls, full_calls, hunt_weight = 6, 420, 4000, 1.2
+    gap_calls = 50
     plain_calls = (
         "x=2x3x5 kernel=3",
         "x=2x3x5x6 kernel=3x2 stride=2",

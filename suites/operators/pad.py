@@ -19,6 +19,7 @@ VALUES = (0.0, 0.0, 0.0, 1.0, -3.0, 0.1, -2.5, -inf, nan)
 
 class Pad(Family):
     smoke_calls, standard_calls, full_calls, hunt_weight = 6, 240, 2500, 0.6
+    gap_calls = 30
     plain_calls = tuple(
         f"x={x} pad=1 pad_mode={mode}"
         for x, mode in product(("2x3x4", "1x2x3x4", "1x2x3x3x4"), PAD_MODES)
