@@ -10,6 +10,7 @@ from opconform.cases.inputs import expect, make_inputs, make_signs, without_cont
 from opconform.judge.comparison import Comparison, identical
 from opconform.reference.arrays import Array, Arrays
 from opconform.reference.bounds import NOISIEST_ALGORITHM, Expectation
+from opconform.reference.formats import FORMATS
 from opconform.results.records import Row
 
 #: Two roundings to bfloat16.
@@ -74,11 +75,11 @@ class Reruns:
         shaped = {k: a for k, a in arrays.items() if a.shape == expected.outputs[k][0]}
         wrong = Comparison(expected, shaped).wrong
         if not whole:  # Fractions are rounded, so only an error beyond any format's counts.
-            sums = case.operator.magnitudes(case, integers)
-            errors = {name: np.abs(shaped[name] - expected.values[name]) for name in wrong}
-            wrong = {
-                k: mask & ~(errors[k] <= COARSEST_ERROR * sums[k]) for k, mask in wrong.items()
-            }
+            sums, terms = case.operator.magnitudes(case, integers), case.operator.terms(case)
+            for name in wrong:
+                share = max(COARSEST_ERROR, np.sqrt(terms[name]) * FORMATS[case.dtype].roundoff)
+                error = np.abs(shaped[name] - expected.values[name])
+                wrong[name] = wrong[name] & ~(error <= share * sums[name])
         sizes = {name: 2 * np.abs(value) for name, value in expected.values.items()}
         if wrong and "broadcast" in case.layouts.values():  # Repeated terms do not cancel.
             sizes = case.operator.magnitudes(case, integers)
