@@ -68,7 +68,7 @@ def test_each_call_is_made_and_gives_the_right_result(backend, name, line, call,
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("torch", f"{AVERAGE} pad=0:1"),
+        ("torch", "avg_pool x=1x2x6x7 kernel=2 pad=0:1"),
         ("tensorflow", f"{AVERAGE} pad=2"),
         ("jax", f"{AVERAGE} pad=1 ceil=yes count_pad=yes"),
         ("keras", f"{MAX} dilation=2"),
