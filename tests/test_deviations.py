@@ -88,9 +88,9 @@ def test_an_entry_excuses_only_what_it_says(tmp_path, narrowing, its_own, other,
     assert note in first["unexcused"] if note else "unexcused" not in first
 
 
-def test_a_stray_access_may_crash_where_its_example_gives_junk(tmp_path):
+def test_junk_from_a_stray_access_does_not_excuse_a_crash(tmp_path):
     stray = ENTRY | {"status": ["wrong_value", "crash"], "corrupts_memory": True}
-    assert examined(entries(tmp_path, stray), [{"status": "crash"}], [{}])["known"] == "a"
+    assert "known" not in examined(entries(tmp_path, stray), [{"status": "crash"}], [{}])
     assert "known" not in examined(entries(tmp_path, stray), [{"status": "crash"}], [])
 
 

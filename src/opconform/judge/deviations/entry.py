@@ -126,8 +126,7 @@ class Deviation:
     def unlike(self, fault: Fault, shown: Sequence[Fault]) -> str:
         """How a fault differs from those of the example, in what the entry leaves unsaid."""
         alike = [other for other in shown if other["status"] == fault["status"]]
-        # Whether a stray access crashes or gives junk depends on what lies beside the tensor.
-        if not (alike or self.intermittent or self.corrupts_memory):
+        if not (alike or self.intermittent):
             return f"its example shows no {fault['status']} here"
         diagnosis, seen = fault.get("diagnosis"), {other.get("diagnosis") for other in alike}
         if self.diagnosis or diagnosis in seen or not alike:
