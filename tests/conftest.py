@@ -1,7 +1,12 @@
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
+
+from opconform.engine import registry
+from opconform.engine.backend import Backend
 
 
 @pytest.fixture
@@ -19,3 +24,17 @@ def cli(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="module")
+def backend():
+    """Starts each backend once, since importing a framework takes seconds."""
+    with ExitStack() as stack:
+
+        @cache
+        def started(name):
+            if not registry.installed(name):
+                pytest.skip(f"{name} is not installed")
+            return stack.enter_context(Backend(name))
+
+        yield started

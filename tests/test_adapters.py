@@ -1,7 +1,5 @@
 """The adapters of torch, TensorFlow, JAX and Keras: the calls they make, and what they record."""
 
-from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -23,19 +21,6 @@ BFLOAT16 = AVX512 | {"avx512_bf16"}
 def need(name):
     if not registry.installed(name):
         pytest.skip(f"{name} is not installed")
-
-
-@pytest.fixture(scope="module")
-def backend():
-    """Starts each backend once, since importing a framework takes seconds."""
-    with ExitStack() as stack:
-
-        @cache
-        def started(name):
-            need(name)
-            return stack.enter_context(Backend(name))
-
-        yield started
 
 
 def row_of(backend, line):

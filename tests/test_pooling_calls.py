@@ -1,15 +1,11 @@
 """The calls with which torch, TensorFlow, JAX and Keras pool and pad."""
 
-from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from opconform import adapters, parse_case
 from opconform.adapters._padding import needs_uncounted_padding, pool_padding, pool_padding_name
-from opconform.engine import registry
-from opconform.engine.backend import Backend
 from opconform.engine.pool import Policy
 from opconform.judge.deviations import read_deviations
 from opconform.triage.scripts.checking import script_for
@@ -17,19 +13,6 @@ from opconform.triage.scripts.checking import script_for
 MAX = "max_pool x=1x2x6x7 kernel=3 stride=2"
 AVERAGE = "avg_pool x=1x2x6x7 kernel=3 stride=2"
 PAD = "pad x=1x2x6x7"
-
-
-@pytest.fixture(scope="module")
-def backend():
-    with ExitStack() as stack:
-
-        @cache
-        def started(name):
-            if not registry.installed(name):
-                pytest.skip(f"{name} is not installed")
-            return stack.enter_context(Backend(name))
-
-        yield started
 
 
 def row_of(backend, line):

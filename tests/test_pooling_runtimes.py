@@ -1,33 +1,14 @@
 """Pooling and pad in ONNX Runtime, OpenVINO, Paddle, MLX and MindSpore, and as ONNX test data."""
 
-from contextlib import ExitStack
-from functools import cache
-
 import numpy as np
 import pytest
 
 from opconform import parse_case
-from opconform.engine import registry
-from opconform.engine.backend import Backend
 from opconform.engine.pool import Policy
 from opconform.triage.scripts.checking import script_for
 from opconform.vectors.exporting import export
 
 MAX, AVG, PAD = "max_pool x=1x2x6x7 kernel=3", "avg_pool x=1x2x6x7 kernel=3", "pad x=1x2x4x5"
-
-
-@pytest.fixture(scope="module")
-def backend():
-    """Starts each backend once, since importing a framework takes seconds."""
-    with ExitStack() as stack:
-
-        @cache
-        def started(name):
-            if not registry.installed(name):
-                pytest.skip(f"{name} is not installed")
-            return stack.enter_context(Backend(name))
-
-        yield started
 
 
 @pytest.mark.parametrize(
